@@ -1,0 +1,1 @@
+//! Sealing, proofs, queries and replay of the log.

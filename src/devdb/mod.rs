@@ -1,0 +1,1 @@
+//! A private Postgres for `dev`, `demo` and the tests.

@@ -1,0 +1,1 @@
+//! Batching, retries and sweeps.

@@ -1,0 +1,33 @@
+//! The last check before an AI agent or a worker does something real.
+//!
+//! Without the default `server` feature this crate is only the [`Client`] and what it needs.
+
+pub mod canonical;
+pub mod client;
+pub mod model;
+
+#[cfg(feature = "server")]
+pub mod audit;
+#[cfg(feature = "server")]
+pub mod cli;
+#[cfg(feature = "server")]
+pub mod devdb;
+#[cfg(feature = "server")]
+pub mod engine;
+#[cfg(feature = "server")]
+pub mod grpc;
+#[cfg(feature = "server")]
+pub mod manifest;
+#[cfg(feature = "server")]
+pub mod policy;
+#[cfg(feature = "server")]
+pub mod rules;
+#[cfg(feature = "server")]
+pub mod scenario;
+#[cfg(feature = "server")]
+pub mod service;
+#[cfg(feature = "server")]
+pub mod store;
+
+pub use client::Client;
+pub use model::pb;

@@ -1,0 +1,1 @@
+//! Cedar rules, and the schemas and expressions of contracts.

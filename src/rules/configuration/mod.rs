@@ -1,0 +1,1 @@
+//! What a manifest makes of a configuration.

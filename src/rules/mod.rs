@@ -1,0 +1,3 @@
+//! Judging calls and changing state.
+
+pub mod configuration;
