@@ -1,1 +1,3 @@
-//! Tests of cli.
+//! The command line and the private Postgres, as a user meets them.
+
+mod devdb;
