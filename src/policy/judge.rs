@@ -1,0 +1,278 @@
+//! A compiled policy, and its judgement of a call.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    fmt,
+    sync::Arc,
+};
+
+use cedar_policy_core::{
+    ast::{
+        BinaryOp, Context, Entity, EntityUID, EntityUIDEntry, Expr, ExprKind, Literal, PartialValue, Request, SlotEnv,
+        UnaryOp, Unknown, Value, Var,
+    },
+    entities::{Entities, NoEntitiesSchema, TCComputation},
+    evaluator::{EvaluationError, Evaluator},
+    extensions::Extensions,
+};
+use miette::Diagnostic;
+use prost::Message;
+use quick_cache::sync::Cache;
+use smol_str::SmolStr;
+
+use super::{
+    Call, Tool,
+    annotations::Kind,
+    reads::{Read, Reads, Source, rewrite},
+    rule::{self, Rule},
+    scope_value,
+    view::{TYPES, View, uid},
+};
+use crate::{
+    canonical::Digest,
+    model::{Result, Span, Time, pb},
+};
+
+/// How many tool revisions a policy keeps its slices for.
+const SLICES: usize = 4096;
+
+pub struct Policy {
+    /// The digest of the source.
+    pub revision: String,
+    pub source: pb::Policy,
+    pub(super) rules: Vec<Arc<Rule>>,
+    pub(super) reads: Reads,
+    slices: Cache<String, Arc<Slice>>,
+}
+
+/// The rules that cover one tool, and what they need of a call.
+struct Slice {
+    rules: Vec<Arc<Rule>>,
+    /// The number of each read, and its key in the context.
+    inputs: Vec<(usize, SmolStr)>,
+    action: EntityUIDEntry,
+    /// The action with its groups, if a condition asks about them.
+    groups: Option<Entity>,
+    /// The roles that the rules name.
+    roles: HashMap<String, EntityUID>,
+    reads_executor: bool,
+    reads_time: bool,
+}
+
+impl Policy {
+    pub fn compile(source: pb::Policy) -> Result<Self> {
+        let mut reads = Reads::new(&source)?;
+        let rules = rule::parse(&source.text, &mut reads)?.into_iter().map(Arc::new).collect();
+        let revision = Digest::of(source.encode_to_vec()).to_string();
+        Ok(Self { revision, source, rules, reads, slices: Cache::new(SLICES) })
+    }
+
+    /// Evaluates every rule that covers the tool, in the order written.
+    ///
+    /// Policy allows the call if some permit matched, and there are no forbids and no errors.
+    pub fn judge(&self, call: &Call<'_>) -> pb::Judgement {
+        let slice = self.slice(call.tool);
+        let view = View::new(call);
+        let inputs = self.inputs(&slice).filter_map(|(key, read)| Some((key.clone(), view.read(read).ok()?)));
+        let context = Context::Value(Arc::new(inputs.collect()));
+        let resource = EntityUIDEntry::known(uid(&TYPES.resource, &call.evaluated.resource), None);
+
+        let mut judgement = pb::Judgement::default();
+        let Some(entities) = slice.entities(call) else {
+            judgement
+                .errors
+                .push("policy: the requester and the executor are one principal with two sets of roles".into());
+            return judgement;
+        };
+        let evaluator = slice.evaluator(call, resource, context, &entities);
+        let slots = SlotEnv::new();
+        for rule in &slice.rules {
+            let matched = match evaluator.interpret(&rule.condition, &slots) {
+                Ok(value) if value == Value::from(false) => continue,
+                Ok(value) if value == Value::from(true) => note(rule, call, &mut judgement),
+                Ok(_) => Err("its condition is not a boolean".into()),
+                Err(error) => Err(self.cause(&error, &view)),
+            };
+            judgement.errors.extend(matched.err().map(|cause| format!("{}: {cause}", rule.name)));
+        }
+        judgement
+    }
+
+    /// Whether the judgement of a call to this tool can change with the time alone.
+    pub fn reads_time(&self, tool: &Tool) -> bool {
+        self.slice(tool).reads_time
+    }
+
+    /// The longest `@freshness` of any permit that covers the tool.
+    pub fn freshness(&self, tool: &Tool) -> Option<Span> {
+        let window = |rule: &Arc<Rule>| if let Kind::Permit { freshness } = rule.kind { freshness } else { None };
+        self.slice(tool).rules.iter().filter_map(window).max()
+    }
+
+    /// False only if no arguments, facts or time could make this policy allow the tool.
+    pub fn could_allow(&self, tool: &Tool, requester: &pb::Principal, executor: &pb::Principal, purpose: &str) -> bool {
+        let evaluated = &pb::Evaluated::default();
+        let call =
+            Call { tool, requester, executor, purpose, arguments: "", evaluated, facts: &[], now: Time::default() };
+        let (slice, view) = (self.slice(tool), View::new(&call));
+        let Some(entities) = slice.entities(&call) else { return false };
+        let evaluator = slice.evaluator(&call, EntityUIDEntry::unknown(), Context::empty(), &entities);
+
+        let inputs: BTreeMap<_, _> = self.inputs(&slice).map(|(key, read)| (key.as_str(), read)).collect();
+        let mut fill = |_, key: &[&str], _| {
+            let read = key.first().and_then(|key| inputs.get(key)).ok_or("an input has no read")?;
+            Ok(match read.source {
+                // What is unreadable now is so for every call, and reading the empty context fails likewise.
+                Source::Principal(..) | Source::Executor | Source::Purpose | Source::Destination => view
+                    .read(read)
+                    .map_or_else(|_| Expr::get_attr(Expr::var(Var::Context), SmolStr::default()), Expr::from),
+                _ => Expr::unknown(Unknown::new_untyped("call")),
+            })
+        };
+        let mut permitted = false;
+        for rule in &slice.rules {
+            let Ok(condition) = rewrite(&rule.condition, &mut fill) else { return true };
+            let outcome = match evaluator.partial_interpret(&condition, &SlotEnv::new()) {
+                Ok(PartialValue::Value(value)) => settled(&value.into()),
+                Ok(PartialValue::Residual(residual)) => settled(&residual),
+                Err(_) => return false,
+            };
+            match rule.kind {
+                Kind::Permit { .. } => permitted |= outcome != Some(false),
+                Kind::Forbid if outcome == Some(true) => return false,
+                _ => {}
+            }
+        }
+        permitted
+    }
+
+    fn slice(&self, tool: &Tool) -> Arc<Slice> {
+        self.slices.get(&tool.revision).unwrap_or_else(|| {
+            let slice = Arc::new(Slice::new(self, tool));
+            self.slices.insert(tool.revision.clone(), slice.clone());
+            slice
+        })
+    }
+
+    fn inputs<'a>(&'a self, slice: &'a Slice) -> impl Iterator<Item = (&'a SmolStr, &'a Read)> {
+        slice.inputs.iter().filter_map(|(number, key)| Some((key, self.reads.all.get(*number)?)))
+    }
+
+    /// Why a rule failed. Cedar's own messages quote values.
+    fn cause(&self, error: &EvaluationError, view: &View<'_>) -> String {
+        let unread = || {
+            let read = self.reads.all.get(error.labels()?.next()?.offset())?;
+            Some(format!("{} {}", read.path, view.read(read).err()?))
+        };
+        match error {
+            EvaluationError::RecordAttrDoesNotExist(_) => unread().unwrap_or_else(|| "a field is absent".into()),
+            EvaluationError::IntegerOverflow(_) => "its arithmetic overflowed".into(),
+            EvaluationError::TypeError(_) => "a value has the wrong type for its operator".into(),
+            EvaluationError::FailedExtensionFunctionExecution(_) => "a function refused its argument".into(),
+            _ => "it could not be evaluated".into(),
+        }
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Policy({})", self.revision)
+    }
+}
+
+/// Adds a rule that matched to the judgement.
+fn note(rule: &Rule, call: &Call<'_>, judgement: &mut pb::Judgement) -> Result<(), String> {
+    match &rule.kind {
+        Kind::Permit { freshness } => {
+            judgement.permits.push(rule.name.clone());
+            judgement.freshness = judgement.freshness.max(*freshness);
+        }
+        Kind::Forbid => judgement.forbids.push(rule.name.clone()),
+        Kind::Ask { requirement, scope } => {
+            let mut requirement = requirement.clone();
+            if let Some(scope) = scope {
+                let value =
+                    scope_value(call.evaluated, scope).ok_or_else(|| format!("its scope {scope} has no value"))?;
+                requirement.role = format!("{}:{value}", requirement.role);
+            }
+            judgement.asks.push(rule.name.clone());
+            if !judgement.requirements.contains(&requirement) {
+                judgement.requirements.push(requirement);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// What a partly evaluated condition comes to whenever it doesn't fail. Cedar leaves `unknown && false` open.
+fn settled(residual: &Expr) -> Option<bool> {
+    let either = |left, right, decisive| match (settled(left), settled(right)) {
+        (Some(one), _) | (_, Some(one)) if one == decisive => Some(decisive),
+        (one, other) => one.and(other),
+    };
+    match residual.expr_kind() {
+        ExprKind::Lit(Literal::Bool(truth)) => Some(*truth),
+        ExprKind::UnaryApp { op: UnaryOp::Not, arg } => settled(arg).map(|truth| !truth),
+        ExprKind::And { left, right } => either(left, right, false),
+        ExprKind::Or { left, right } => either(left, right, true),
+        _ => None,
+    }
+}
+
+fn entity(uid: EntityUID, parents: HashSet<EntityUID>) -> Entity {
+    Entity::new_with_attr_partial_value(uid, [], HashSet::new(), parents, [])
+}
+
+impl Slice {
+    fn new(policy: &Policy, tool: &Tool) -> Self {
+        let rules: Vec<_> = policy.rules.iter().filter(|rule| rule.covers(tool)).cloned().collect();
+        let numbers: BTreeSet<_> = rules.iter().flat_map(|rule| &rule.reads).copied().collect();
+        let sources = || numbers.iter().filter_map(|number| policy.reads.all.get(*number)).map(|read| &read.source);
+        let action = uid(&TYPES.action, &tool.mapping.tool);
+        let (mut roles, mut groups) = (HashMap::new(), None);
+        for part in rules.iter().flat_map(|rule| rule.condition.subexpressions()) {
+            match part.expr_kind() {
+                ExprKind::Lit(Literal::EntityUID(role)) if *role.entity_type() == TYPES.role => {
+                    roles.insert(rule::id(role).to_owned(), uid(&TYPES.role, rule::id(role)));
+                }
+                ExprKind::BinaryApp { op: BinaryOp::In, arg1, .. } if **arg1 == Expr::var(Var::Action) => {
+                    let parents = tool.mapping.groups.iter().map(|group| uid(&TYPES.action, group));
+                    groups = Some(entity(action.clone(), parents.collect()));
+                }
+                _ => {}
+            }
+        }
+        Self {
+            inputs: numbers.iter().map(|number| (*number, number.to_string().into())).collect(),
+            action: EntityUIDEntry::known(action, None),
+            groups,
+            roles,
+            reads_executor: sources().any(|source| matches!(source, Source::Executor)),
+            reads_time: sources().any(|source| matches!(source, Source::Now)),
+            rules,
+        }
+    }
+
+    /// The hierarchy that `in` needs. Attributes are inputs, so an entity with no parents is left out.
+    fn entities(&self, call: &Call<'_>) -> Option<Entities> {
+        let principals = [Some(call.requester), self.reads_executor.then_some(call.executor)];
+        let members = principals.into_iter().flatten().filter_map(|principal| {
+            let roles: HashSet<_> = principal.roles.iter().filter_map(|role| self.roles.get(role)).cloned().collect();
+            (!roles.is_empty()).then(|| entity(uid(&TYPES.principal, &principal.id), roles))
+        });
+        let (all, no_schema) = (members.chain(self.groups.clone()), None::<&NoEntitiesSchema>);
+        Entities::from_entities(all, no_schema, TCComputation::AssumeAlreadyComputed, Extensions::none()).ok()
+    }
+
+    fn evaluator<'e>(
+        &self,
+        call: &Call<'_>,
+        resource: EntityUIDEntry,
+        context: Context,
+        entities: &'e Entities,
+    ) -> Evaluator<'e> {
+        let principal = EntityUIDEntry::known(uid(&TYPES.principal, &call.requester.id), None);
+        let request = Request::new_unchecked(principal, self.action.clone(), resource, Some(context));
+        Evaluator::new(request, entities, Extensions::all_available())
+    }
+}
