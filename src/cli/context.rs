@@ -10,7 +10,7 @@ use std::{
 use anyhow::Context as _;
 use serde::Serialize;
 
-use crate::Client;
+use crate::{Client, pb};
 
 const FILE_BYTES: u64 = 256 << 20;
 
@@ -23,28 +23,74 @@ pub enum Exit {
     Pending = 4,
 }
 
+impl Exit {
+    /// Anything but a plain allow or a plain pending is a denial.
+    pub fn of(verdict: Option<&pb::Verdict>) -> Self {
+        match verdict.map(pb::Verdict::outcome) {
+            Some(pb::Outcome::Allow) => Self::Done,
+            Some(pb::Outcome::Pending) => Self::Pending,
+            _ => Self::Denied,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Context {
     /// Print the response as proto JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = 100)]
     pub json: bool,
 }
 
 impl Context {
     /// Connects with `FINALGATE_TOKEN` or, if that is unset, with the token that `dev` wrote for `role`.
     pub fn client(&self, role: &str) -> anyhow::Result<Client> {
-        let url = env::var("FINALGATE_URL").context("FINALGATE_URL is not set")?;
-        let token = env::var("FINALGATE_TOKEN")
-            .or_else(|_| env::var(format!("FINALGATE_{role}_TOKEN")))
+        let url = env::var("FINALGATE_URL")
+            .ok()
+            .context("FINALGATE_URL is not set. For a gate run by `dev --dir D`: set -a; . D/env; set +a")?;
+        let token = (["FINALGATE_TOKEN", &format!("FINALGATE_{role}_TOKEN")].into_iter().find_map(env::var_os))
             .context("FINALGATE_TOKEN is not set")?;
-        Ok(Client::new(&url, &token)?)
+        Ok(Client::new(url.trim(), &token.to_string_lossy())?)
     }
 
     /// Prints `response` as proto JSON if that was asked for, and otherwise what `for_people` makes of it.
     pub fn print<T: Serialize>(&self, response: &T, for_people: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
-        let text = if self.json { serde_json::to_string_pretty(response)? } else { for_people(response) };
-        Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
+        if self.json {
+            return print_json(&serde_json::to_string_pretty(response)?);
+        }
+        print_line(for_people(response).trim_end())
     }
+
+    /// Prints the reply of an RPC that succeeds or fails, and decides nothing.
+    pub fn done<T: Serialize>(
+        &self,
+        reply: tonic::Result<tonic::Response<T>>,
+        for_people: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<Exit> {
+        self.print(reply?.get_ref(), for_people).map(|()| Exit::Done)
+    }
+}
+
+/// Unlike `println!`, doesn't panic on a closed pipe.
+pub fn print_line(text: &str) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+/// JSON may leave unescaped some characters that a terminal obeys.
+pub fn print_json(json: &str) -> anyhow::Result<()> {
+    print_line(&json.lines().map(printable).collect::<Vec<_>>().join("\n"))
+}
+
+/// The items of every page of a list. `page` takes a cursor, and gives items and the next cursor.
+pub async fn all_pages<T>(
+    mut page: impl AsyncFnMut(String) -> anyhow::Result<(Vec<T>, String)>,
+) -> anyhow::Result<Vec<T>> {
+    let (mut all, mut cursor) = page(String::new()).await?;
+    while !cursor.is_empty() {
+        let (items, next) = page(cursor).await?;
+        all.extend(items);
+        cursor = next;
+    }
+    Ok(all)
 }
 
 /// The text of a file, or of standard input for `-`, less its byte order mark.
@@ -88,4 +134,26 @@ fn is_visible(character: char) -> bool {
         | '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}' | '\u{e0100}'..='\u{e01ef}');
     // The standard library knows which characters print. After a letter it leaves combining marks alone.
     !blank && String::from_iter(['a', character]).escape_debug().count() == 2
+}
+
+#[cfg(test)]
+mod tests {
+    use super::printable;
+
+    #[test]
+    fn controls_and_unseen_characters_are_shown_and_json_keeps_its_meaning() {
+        for unseen in
+            "\u{1b}\r\u{7f}\u{9b}\u{a0}\u{ad}\u{200b}\u{202e}\u{2066}\u{2028}\u{3164}\u{fe0f}\u{e0041}".chars()
+        {
+            let shown = printable(&format!("\"a{unseen}b\""));
+            assert!(shown.chars().all(|character| character.is_ascii_graphic()), "{shown:?}");
+            assert_eq!(serde_json::from_str::<String>(&shown).unwrap(), format!("a{unseen}b"));
+        }
+    }
+
+    #[test]
+    fn ordinary_text_in_any_script_is_left_alone() {
+        let text = "café cafe\u{301} 東京 שלום हिन्दी 🙂 'a' \"b\" \\";
+        assert_eq!(printable(text), text);
+    }
 }

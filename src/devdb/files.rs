@@ -3,13 +3,13 @@
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{ErrorKind, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// Makes `dir`, closed to other users, unless it exists.
 pub fn create_private_dir(dir: &Path) -> Result<()> {
@@ -39,6 +39,16 @@ pub fn kept(path: &Path, make: impl FnOnce() -> String) -> Result<String> {
         }
         result => Ok(result.with_context(|| format!("can't read {}", path.display()))?.trim().to_owned()),
     }
+}
+
+/// Makes `dir` if need be, and keeps other processes out of it for as long as the returned file is open.
+pub fn occupy(dir: &Path) -> Result<File> {
+    create_private_dir(dir)?;
+    let file = (File::options().append(true).create(true).mode(0o600).open(dir.join("lock")))
+        .with_context(|| format!("can't write in {}", dir.display()))?;
+    // An owner that was just killed takes a moment to let go.
+    ensure!(lock(&file, Duration::from_millis(500))?, "{} is in use by another finalgate", dir.display());
+    Ok(file)
 }
 
 /// Takes a file's lock, unless its holder keeps it for longer than `patience`.

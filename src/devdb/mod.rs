@@ -21,7 +21,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use cluster::{Cluster, USER};
-pub use files::{create_private_dir, kept, write_private};
+pub use files::{kept, occupy, write_private};
 
 const SETTINGS: [&str; 9] = [
     "listen_addresses=127.0.0.1",
@@ -65,11 +65,7 @@ impl Postgres {
 
     fn start(dir: &Path, temporary: bool, durable: bool) -> Result<Self> {
         let dir = path::absolute(dir)?;
-        create_private_dir(&dir)?;
-        let lock = File::create(dir.join("lock")).with_context(|| format!("can't write in {}", dir.display()))?;
-        if !files::lock(&lock, Duration::from_millis(500))? {
-            bail!("{} is in use by another finalgate", dir.display());
-        }
+        let lock = occupy(&dir)?;
         let cluster = Cluster::open(&dir, temporary)?;
 
         let port_file = dir.join("port");
@@ -94,6 +90,11 @@ impl Postgres {
 
     /// Makes an empty database, and gives its URL.
     pub fn create_database(&self) -> Result<String> {
+        Ok(self.url_of(&self.new_database()?))
+    }
+
+    /// Makes an empty database, and gives its name.
+    pub fn new_database(&self) -> Result<String> {
         let name = format!("db_{}", hex::encode(rand::random::<[u8; 8]>()));
         let output = binaries::command(&self.bin_dir().join("createdb"), None)
             .args(["--host=127.0.0.1", "--no-password", "--template=template0", "--username", USER, "--port"])
@@ -104,7 +105,7 @@ impl Postgres {
         if !output.status.success() {
             bail!("can't create a database: {}", String::from_utf8_lossy(&output.stderr).trim());
         }
-        Ok(self.url_of(&name))
+        Ok(name)
     }
 
     /// Where this server's `psql` and other programs are.
@@ -117,7 +118,11 @@ impl Postgres {
         self.server.id()
     }
 
-    fn url_of(&self, database: &str) -> String {
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.server.try_wait(), Ok(None))
+    }
+
+    pub fn url_of(&self, database: &str) -> String {
         format!("postgres://{USER}:{}@127.0.0.1:{}/{database}?sslmode=disable", self.cluster.password, self.port)
     }
 }
