@@ -201,6 +201,16 @@ impl Review<'_> {
                 if name.starts_with(char::is_alphabetic) && self.env.function(name).is_none() {
                     return Err(misconfigured(format!("there is no function `{name}`")));
                 }
+                // With both operands from the caller, the result could be the square of the arguments' size.
+                let repeated = match name.as_str() {
+                    "replace" => call.args.get(1),
+                    "join" => call.args.first(),
+                    "format" => call.target.as_deref(),
+                    _ => None,
+                };
+                if repeated.is_some_and(|text| !matches!(text.expr, Expr::Literal(_))) {
+                    return Err(misconfigured(format!("the text that `{name}` inserts must be written in quotes")));
+                }
                 if let [IdedExpr { expr: Expr::Literal(LiteralValue::String(field)), .. }, within] = &*call.args
                     && name == "@in"
                     && is_args(within)
