@@ -1,19 +1,10 @@
 //! A compiled policy, and its judgement of a call.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    fmt,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use cedar_policy_core::{
-    ast::{
-        BinaryOp, Context, Entity, EntityUID, EntityUIDEntry, Expr, ExprKind, Literal, PartialValue, Request, SlotEnv,
-        UnaryOp, Unknown, Value, Var,
-    },
-    entities::{Entities, NoEntitiesSchema, TCComputation},
-    evaluator::{EvaluationError, Evaluator},
-    extensions::Extensions,
+    ast::{Context, EntityUIDEntry, Expr, ExprKind, Literal, PartialValue, SlotEnv, UnaryOp, Unknown, Value, Var},
+    evaluator::EvaluationError,
 };
 use miette::Diagnostic;
 use prost::Message;
@@ -26,7 +17,9 @@ use super::{
     reads::{Read, Reads, Source, rewrite},
     rule::{self, Rule},
     scope_value,
+    slice::Slice,
     view::{TYPES, View, uid},
+    with_room_to_compile, with_room_to_evaluate,
 };
 use crate::{
     canonical::Digest,
@@ -45,24 +38,10 @@ pub struct Policy {
     slices: Cache<String, Arc<Slice>>,
 }
 
-/// The rules that cover one tool, and what they need of a call.
-struct Slice {
-    rules: Vec<Arc<Rule>>,
-    /// The number of each read, and its key in the context.
-    inputs: Vec<(usize, SmolStr)>,
-    action: EntityUIDEntry,
-    /// The action with its groups, if a condition asks about them.
-    groups: Option<Entity>,
-    /// The roles that the rules name.
-    roles: HashMap<String, EntityUID>,
-    reads_executor: bool,
-    reads_time: bool,
-}
-
 impl Policy {
     pub fn compile(source: pb::Policy) -> Result<Self> {
         let mut reads = Reads::new(&source)?;
-        let rules = rule::parse(&source.text, &mut reads)?.into_iter().map(Arc::new).collect();
+        let rules = with_room_to_compile(|| rule::parse(&source.text, &mut reads))?.into_iter().map(Arc::new).collect();
         let revision = Digest::of(source.encode_to_vec()).to_string();
         Ok(Self { revision, source, rules, reads, slices: Cache::new(SLICES) })
     }
@@ -71,6 +50,10 @@ impl Policy {
     ///
     /// Policy allows the call if some permit matched, and there are no forbids and no errors.
     pub fn judge(&self, call: &Call<'_>) -> pb::Judgement {
+        with_room_to_evaluate(|| self.evaluate(call))
+    }
+
+    fn evaluate(&self, call: &Call<'_>) -> pb::Judgement {
         let slice = self.slice(call.tool);
         let view = View::new(call);
         let inputs = self.inputs(&slice).filter_map(|(key, read)| Some((key.clone(), view.read(read).ok()?)));
@@ -114,9 +97,13 @@ impl Policy {
         let evaluated = &pb::Evaluated::default();
         let call =
             Call { tool, requester, executor, purpose, arguments: "", evaluated, facts: &[], now: Time::default() };
-        let (slice, view) = (self.slice(tool), View::new(&call));
-        let Some(entities) = slice.entities(&call) else { return false };
-        let evaluator = slice.evaluator(&call, EntityUIDEntry::unknown(), Context::empty(), &entities);
+        with_room_to_evaluate(|| self.evaluate_partly(&call))
+    }
+
+    fn evaluate_partly(&self, call: &Call<'_>) -> bool {
+        let (slice, view) = (self.slice(call.tool), View::new(call));
+        let Some(entities) = slice.entities(call) else { return false };
+        let evaluator = slice.evaluator(call, EntityUIDEntry::unknown(), Context::empty(), &entities);
 
         let inputs: BTreeMap<_, _> = self.inputs(&slice).map(|(key, read)| (key.as_str(), read)).collect();
         let mut fill = |_, key: &[&str], _| {
@@ -216,63 +203,5 @@ fn settled(residual: &Expr) -> Option<bool> {
         ExprKind::And { left, right } => either(left, right, false),
         ExprKind::Or { left, right } => either(left, right, true),
         _ => None,
-    }
-}
-
-fn entity(uid: EntityUID, parents: HashSet<EntityUID>) -> Entity {
-    Entity::new_with_attr_partial_value(uid, [], HashSet::new(), parents, [])
-}
-
-impl Slice {
-    fn new(policy: &Policy, tool: &Tool) -> Self {
-        let rules: Vec<_> = policy.rules.iter().filter(|rule| rule.covers(tool)).cloned().collect();
-        let numbers: BTreeSet<_> = rules.iter().flat_map(|rule| &rule.reads).copied().collect();
-        let sources = || numbers.iter().filter_map(|number| policy.reads.all.get(*number)).map(|read| &read.source);
-        let action = uid(&TYPES.action, &tool.mapping.tool);
-        let (mut roles, mut groups) = (HashMap::new(), None);
-        for part in rules.iter().flat_map(|rule| rule.condition.subexpressions()) {
-            match part.expr_kind() {
-                ExprKind::Lit(Literal::EntityUID(role)) if *role.entity_type() == TYPES.role => {
-                    roles.insert(rule::id(role).to_owned(), uid(&TYPES.role, rule::id(role)));
-                }
-                ExprKind::BinaryApp { op: BinaryOp::In, arg1, .. } if **arg1 == Expr::var(Var::Action) => {
-                    let parents = tool.mapping.groups.iter().map(|group| uid(&TYPES.action, group));
-                    groups = Some(entity(action.clone(), parents.collect()));
-                }
-                _ => {}
-            }
-        }
-        Self {
-            inputs: numbers.iter().map(|number| (*number, number.to_string().into())).collect(),
-            action: EntityUIDEntry::known(action, None),
-            groups,
-            roles,
-            reads_executor: sources().any(|source| matches!(source, Source::Executor)),
-            reads_time: sources().any(|source| matches!(source, Source::Now)),
-            rules,
-        }
-    }
-
-    /// The hierarchy that `in` needs. Attributes are inputs, so an entity with no parents is left out.
-    fn entities(&self, call: &Call<'_>) -> Option<Entities> {
-        let principals = [Some(call.requester), self.reads_executor.then_some(call.executor)];
-        let members = principals.into_iter().flatten().filter_map(|principal| {
-            let roles: HashSet<_> = principal.roles.iter().filter_map(|role| self.roles.get(role)).cloned().collect();
-            (!roles.is_empty()).then(|| entity(uid(&TYPES.principal, &principal.id), roles))
-        });
-        let (all, no_schema) = (members.chain(self.groups.clone()), None::<&NoEntitiesSchema>);
-        Entities::from_entities(all, no_schema, TCComputation::AssumeAlreadyComputed, Extensions::none()).ok()
-    }
-
-    fn evaluator<'e>(
-        &self,
-        call: &Call<'_>,
-        resource: EntityUIDEntry,
-        context: Context,
-        entities: &'e Entities,
-    ) -> Evaluator<'e> {
-        let principal = EntityUIDEntry::known(uid(&TYPES.principal, &call.requester.id), None);
-        let request = Request::new_unchecked(principal, self.action.clone(), resource, Some(context));
-        Evaluator::new(request, entities, Extensions::all_available())
     }
 }

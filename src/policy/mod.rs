@@ -9,6 +9,7 @@ mod reads;
 mod rule;
 mod schema;
 mod shape;
+mod slice;
 mod tool;
 mod validate;
 mod view;
@@ -55,6 +56,17 @@ fn object(text: &str) -> Result<Value> {
         return Err(Error::new(pb::ErrorReason::InvalidJson, "must be a JSON object"));
     }
     Ok(value)
+}
+
+/// Runs a parser or a validator on a stack of its own. They recurse in large frames, even within the limits on nesting.
+fn with_room_to_compile<T>(work: impl FnOnce() -> T) -> T {
+    stacker::grow(64 << 20, work)
+}
+
+/// Runs an evaluator with room for the deepest expression, so that no result depends on the caller's stack.
+fn with_room_to_evaluate<T>(work: impl FnOnce() -> T) -> T {
+    const ROOM: usize = if cfg!(debug_assertions) { 16 << 20 } else { 1 << 20 };
+    stacker::maybe_grow(ROOM, 2 * ROOM, work)
 }
 
 fn misconfigured(message: impl Into<String>) -> Error {

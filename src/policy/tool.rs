@@ -11,6 +11,7 @@ use super::{
     line, misconfigured, money, object,
     schema::Schema,
     shape::Shape,
+    with_room_to_compile, with_room_to_evaluate,
 };
 use crate::{
     canonical::{self, Digest, step},
@@ -52,7 +53,8 @@ pub struct Draft {
 
 impl Tool {
     pub fn compile(mapping: pb::Mapping) -> Result<Self> {
-        Self::build(mapping).map_err(|error| Error { reason: pb::ErrorReason::InvalidConfiguration, ..error })
+        with_room_to_compile(|| Self::build(mapping))
+            .map_err(|error| Error { reason: pb::ErrorReason::InvalidConfiguration, ..error })
     }
 
     fn build(mapping: pb::Mapping) -> Result<Self> {
@@ -115,7 +117,7 @@ impl Tool {
         self.schema.conform(&mut value)?;
         self.paths.iter().try_for_each(|selector| selector.check_paths(&value))?;
         let arguments = canonical::to_bounded_text(&value, limits::PAYLOAD_BYTES)?;
-        let evaluated = self.evaluate(&value, arguments.len());
+        let evaluated = with_room_to_evaluate(|| self.evaluate(&value, arguments.len()));
         Ok(Draft { arguments, evaluated })
     }
 

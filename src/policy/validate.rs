@@ -16,12 +16,17 @@ use super::{
     reads::{Attribute, Source},
     rule::{self, Rule, diagnosed},
     shape::{Shape, cedar_record},
+    with_room_to_compile,
 };
 use crate::model::{Error, Result};
 
 impl Policy {
     /// Validates each rule strictly against every tool that it covers. Returns warnings.
     pub fn validate(&self, tools: &[Arc<Tool>]) -> Result<Vec<String>> {
+        with_room_to_compile(|| self.check(tools))
+    }
+
+    fn check(&self, tools: &[Arc<Tool>]) -> Result<Vec<String>> {
         let groups: BTreeSet<_> = tools.iter().flat_map(|tool| &tool.mapping.groups).map(String::as_str).collect();
         if let Some(name) = tools.iter().map(|tool| &tool.mapping.tool).find(|name| groups.contains(name.as_str())) {
             return Err(misconfigured(format!("{name:?} names both a tool and a group")).at("groups"));

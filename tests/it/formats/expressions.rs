@@ -134,3 +134,12 @@ fn a_scope_is_the_resource_or_a_derived_line_or_number() {
     }
     assert_eq!(scope_value(&pb::Evaluated::default(), "resource"), None);
 }
+
+#[test]
+fn the_deepest_expression_that_is_accepted_also_runs() {
+    for (open, close) in [("(", ")"), ("[", "][0]"), ("sum([", "])"), ("", " * 1"), ("[1].map(x, ", ")[0]")] {
+        let mut nested = (1..100).rev().map(|depth| format!("{}1{}", open.repeat(depth), close.repeat(depth)));
+        let deepest = nested.find(|it| super::compile(json!({}), json!({"resource": it})).is_ok()).unwrap();
+        assert_eq!(derive("LONG", &deepest, &json!({})), Some(1.into()), "{deepest}");
+    }
+}
