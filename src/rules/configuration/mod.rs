@@ -11,6 +11,7 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use mappings::resolved;
 use prost::Message;
 
 use crate::{
