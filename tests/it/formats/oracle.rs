@@ -60,7 +60,8 @@ fn rule(random: &mut StdRng) -> String {
 /// An object with most of the fields, each with one of its choices.
 fn some_of(random: &mut StdRng, choices: &Value) -> Value {
     let fields = choices.as_object().unwrap().iter().filter_map(|(name, values)| {
-        random.random_bool(0.8).then(|| (name, values.as_array().unwrap().choose(random).unwrap().clone()))
+        let value = values.as_array().unwrap().choose(random).unwrap().clone();
+        random.random_bool(0.8).then_some((name, value))
     });
     fields.collect()
 }

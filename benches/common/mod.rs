@@ -1,0 +1,7 @@
+//! What the benchmarks share: a real gate on a durable Postgres, a workload, and a load generator.
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
+pub mod gate;
+pub mod load;
+pub mod process;
+pub mod workload;
