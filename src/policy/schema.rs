@@ -1,6 +1,6 @@
 //! A tool's JSON Schema: fills in defaults, refuses fields that it doesn't list, and validates.
 
-use std::{collections::HashSet, ptr};
+use std::{cell::OnceCell, collections::HashSet, ptr};
 
 use jsonschema::{ValidationError, Validator, error::ValidationErrorKind, paths::LocationSegment};
 use serde_json::{Map, Value};
@@ -65,8 +65,10 @@ impl Schema {
                 }
             }
             Value::Array(items) => {
+                let (rest, tuple) = (place.item(None), place.tuple_length());
                 for (index, item) in items.iter_mut().enumerate().filter(|(_, item)| nests(item)) {
-                    let done = self.complete(item, &place.item(Some(index)), depth + 1, added);
+                    let own = (index < tuple).then(|| place.item(Some(index)));
+                    let done = self.complete(item, own.as_ref().unwrap_or(&rest), depth + 1, added);
                     done.map_err(|error| error.at(&format!("[{index}]")))?;
                 }
             }
@@ -77,10 +79,9 @@ impl Schema {
 }
 
 fn fill(fields: &mut Map<String, Value>, place: &Place<'_>, added: &mut usize) -> Result<()> {
-    for name in place.listed() {
-        if !fields.contains_key(name)
-            && let Some(default) = place.field(name).default()
-        {
+    let find = || place.listed().filter_map(|name| Some((name, place.field(name).default()?))).collect();
+    for &(name, default) in place.defaults.get_or_init(find) {
+        if !fields.contains_key(name) {
             *added += name.len() + default.to_string().len();
             limits::at_most("", *added, limits::PAYLOAD_BYTES, "bytes of defaults")?;
             fields.insert(name.to_owned(), default.clone());
@@ -152,6 +153,8 @@ impl Facet<'_> {
 pub struct Place<'a> {
     root: &'a Value,
     pub facets: Vec<Facet<'a>>,
+    /// Of its fields. The items of a list share one place, and so find these once.
+    defaults: OnceCell<Vec<(&'a str, &'a Value)>>,
 }
 
 impl<'a> Place<'a> {
@@ -185,7 +188,7 @@ impl<'a> Place<'a> {
                 }
             }
         }
-        Self { root, facets }
+        Self { root, facets, defaults: OnceCell::new() }
     }
 
     fn below(&self, find: impl Fn(&'a Value) -> Option<&'a Value>) -> Self {
@@ -210,7 +213,12 @@ impl<'a> Place<'a> {
         })
     }
 
-    pub fn keyword(&self, keyword: &'static str) -> impl Iterator<Item = &'a Value> {
+    fn tuple_length(&self) -> usize {
+        let tuples = self.keyword("prefixItems").chain(self.keyword("items")).filter_map(Value::as_array);
+        tuples.map(Vec::len).max().unwrap_or(0)
+    }
+
+    fn keyword(&self, keyword: &'static str) -> impl Iterator<Item = &'a Value> {
         self.facets.iter().filter_map(move |facet| facet.schema.get(keyword))
     }
 

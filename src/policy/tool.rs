@@ -113,12 +113,14 @@ impl Tool {
 
     /// Fails only for bad arguments. An expression that fails is noted in the draft, for the gate to deny.
     pub fn draft(&self, arguments: &str) -> Result<Draft> {
-        let mut value = object(arguments)?;
-        self.schema.conform(&mut value)?;
-        self.paths.iter().try_for_each(|selector| selector.check_paths(&value))?;
-        let arguments = canonical::to_bounded_text(&value, limits::PAYLOAD_BYTES)?;
-        let evaluated = with_room_to_evaluate(|| self.evaluate(&value, arguments.len()));
-        Ok(Draft { arguments, evaluated })
+        with_room_to_evaluate(|| {
+            let mut value = object(arguments)?;
+            self.schema.conform(&mut value)?;
+            self.paths.iter().try_for_each(|selector| selector.check_paths(&value))?;
+            let arguments = canonical::to_bounded_text(&value, limits::PAYLOAD_BYTES)?;
+            let evaluated = self.evaluate(&value, arguments.len());
+            Ok(Draft { arguments, evaluated })
+        })
     }
 
     fn evaluate(&self, arguments: &Value, bytes: usize) -> pb::Evaluated {

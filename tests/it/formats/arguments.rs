@@ -182,3 +182,11 @@ fn a_small_schema_that_describes_a_vast_tree_still_compiles() {
     let schema = json!({"properties": level(0), "$defs": levels});
     assert_eq!(drafted(&schema, r#"{"f1":{"f2":{"x":1}}}"#), Err("f1.f2.x".into()));
 }
+
+#[test]
+fn a_recursive_schema_takes_arguments_of_the_greatest_depth() {
+    let schema = json!({"properties": {"a": {"oneOf": [{"$ref": "#", "type": "object"}, {"type": "integer"}]}}});
+    let nested = |core| format!("{}{core}{}", r#"{"a":"#.repeat(64), "}".repeat(64));
+    assert_eq!(drafted(&schema, &nested("1")), Ok(nested("1")));
+    assert!(drafted(&schema, &nested("true")).is_err());
+}
