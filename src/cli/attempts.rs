@@ -130,6 +130,7 @@ impl Command {
                     result: result.unwrap_or_default(),
                     note: note.unwrap_or_default(),
                     status_query,
+                    queried_at: None,
                 };
                 let mut gate = context.client(if status_query { "WORKER" } else { "ADMIN" })?.gate();
                 context.done(gate.reconcile(request).await, |it| render::intent_state(it.state()))

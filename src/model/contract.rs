@@ -2,7 +2,7 @@
 
 use super::{
     Span,
-    pb::{ConsentMode, Contract, EffectClass},
+    pb::{ConsentMode, Contract, EffectClass, Evaluated, Fact, FactRule, PinKind},
 };
 
 impl Contract {
@@ -74,5 +74,20 @@ impl Contract {
                  check and the call, and a lost reply must be reconciled."
             }
         }
+    }
+}
+
+impl FactRule {
+    /// The resource that the rule called `name` is about, for one call. Empty if its expression failed.
+    pub fn resource_of<'a>(&self, name: &str, evaluated: &'a Evaluated) -> &'a str {
+        if self.resource.is_empty() {
+            return &evaluated.resource;
+        }
+        evaluated.fact_resources.get(name).map_or("", String::as_str)
+    }
+
+    /// A fact with no revision is no evidence for a rule that pins one.
+    pub fn is_met_by(&self, fact: &Fact) -> bool {
+        !(fact.revision.is_empty() && matches!(self.pin(), PinKind::Revision | PinKind::Alias))
     }
 }

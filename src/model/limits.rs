@@ -1,5 +1,7 @@
 //! The stated limits on input.
 
+use std::collections::BTreeMap;
+
 use super::{Error, Result, Span, pb::ErrorReason};
 
 /// Arguments and results, in bytes.
@@ -14,7 +16,9 @@ pub const VALUE_BYTES: usize = 1024;
 pub const NOTE_BYTES: usize = 4096;
 /// The attributes of a principal or a fact, in bytes.
 pub const ATTRIBUTE_BYTES: usize = 16 << 10;
-/// Roles, patterns, artifacts and the like, in one record.
+/// Artifacts in one call.
+pub const ARTIFACTS: usize = 32;
+/// Roles, patterns and the like, in one record.
 pub const LIST_ITEMS: usize = 256;
 /// Links in a chain of delegation.
 pub const CHAIN_LINKS: usize = 16;
@@ -79,4 +83,10 @@ pub fn span(field: &str, span: Option<Span>, limit: Span) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Refuses revisions, by the names of their pins, that could not be pinned.
+pub fn revisions(field: &str, revisions: &BTreeMap<String, String>) -> Result<()> {
+    at_most(field, revisions.len(), LIST_ITEMS, "items")?;
+    revisions.iter().try_for_each(|(name, revision)| line(name, revision, VALUE_BYTES).map_err(|error| error.at(field)))
 }

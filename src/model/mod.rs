@@ -2,12 +2,15 @@
 
 mod contract;
 mod error;
+mod intent;
 pub mod limits;
+mod pattern;
 mod reason;
 mod status;
 mod time;
 
 pub use error::{Error, Result};
+pub use pattern::any_matches;
 pub use time::{Span, Time};
 
 /// The messages, clients and servers of `finalgate.v1`.

@@ -1,15 +1,17 @@
 //! The table of reasons: each one's check, next action, wording and consequence for consent.
 
-use super::pb::{Check, NextAction, Obstacle, Reason};
+use super::pb::{Check, NextAction, Obstacle, Reason, Stage};
+
+impl Stage {
+    /// Whether an allow at this stage is only a forecast.
+    pub fn is_advisory(self) -> bool {
+        matches!(self, Self::Unspecified | Self::Prepare | Self::Answer | Self::Advise)
+    }
+}
 
 impl Reason {
     pub fn check(self) -> Check {
         Check::try_from(self as i32 / 100).unwrap_or_default()
-    }
-
-    /// Whether time alone, or a source's next observation, can lift it.
-    pub fn is_passing(self) -> bool {
-        self.check() == Check::Evidence || matches!(self, Self::RateLimited | Self::ConsentNotYetValid)
     }
 
     /// Whether a denial for this reason ends the intent's consent, used or not.

@@ -1,0 +1,37 @@
+//! The operations on state. A request message is its own command, unless something is worked out for it beforehand.
+
+mod answer;
+mod apply;
+mod budgets;
+mod claim;
+mod directory;
+mod gate;
+mod intents;
+mod lists;
+mod prepare;
+mod reconcile;
+mod report;
+mod runs;
+mod sources;
+pub mod sweep;
+mod switches;
+pub mod tenants;
+pub mod tokens;
+
+pub use apply::Apply;
+pub use gate::FinalGate;
+pub use prepare::Prepare;
+
+pub use super::life::intents::Planned;
+use super::state::{Tx, Wants};
+use crate::{model::Result, pb::Token};
+
+pub trait Command: Send + Sync + 'static {
+    type Output: Send + 'static;
+
+    /// Names what `run` is sure to read, to save a load. Nothing depends on the list being whole.
+    fn wants(&self, _token_id: &str, _wants: &mut Wants) {}
+
+    /// May be called several times, on different states; only the last call counts.
+    fn run(&self, tx: &mut Tx, token: &Token) -> Result<Self::Output>;
+}

@@ -1,0 +1,94 @@
+//! Acting on what has come due. Checks never rely on this having run.
+
+use super::{gate, intents};
+use crate::{
+    model::Result,
+    pb::{Attempt, Intent, QuestionState, RequestRow, RunState, TimerRow},
+    rules::{
+        life::{Call, end_run, ledger, questions, settlement},
+        state::{Key, Row, Scan, Tx, keys, queues},
+    },
+};
+
+const ROWS: usize = 200;
+
+pub fn scan(queue: &str) -> Scan {
+    Scan { queue: queue.to_owned(), after: None, only_due: true, limit: ROWS }
+}
+
+/// Deals with the rows at the head of `queue` that are due.
+pub fn run(tx: &mut Tx, queue: &str) -> Result<()> {
+    let results: Vec<Result<()>> = tx.scan(&scan(queue)).into_iter().map(|(_, key)| sweep(tx, key)).collect();
+    results.into_iter().collect()
+}
+
+/// The row, if no earlier command of the batch has moved it out of the way.
+fn due<R: Row + Clone>(tx: &mut Tx, key: &Key<R>) -> Option<R> {
+    let is_due = |row: &R, now| row.place().is_some_and(|it| it.due <= now && !it.queue.starts_with(queues::LIST));
+    tx.copy(key).filter(|row| is_due(row, tx.now()))
+}
+
+fn sweep(tx: &mut Tx, key: String) -> Result<()> {
+    match key.split('/').next().unwrap_or_default() {
+        "intent" => due::<Intent>(tx, &Key::stored(key)).map_or(Ok(()), |intent| expire_question(tx, intent.id()))?,
+        "attempt" => {
+            let key = Key::<Attempt>::stored(key);
+            match due(tx, &key) {
+                Some(attempt) if attempt.retired_at.is_some() => tx.delete(&key),
+                Some(attempt) => settlement::lapse(tx, &attempt.intent_id, attempt.number)?,
+                None => {}
+            }
+        }
+        "timer" => {
+            let key = Key::<TimerRow>::stored(key);
+            if let Some(timer) = due(tx, &key) {
+                tx.delete(&key);
+                gate::recheck(tx, &timer.intent_id)?;
+            }
+        }
+        "request" => {
+            let key = Key::<RequestRow>::stored(key);
+            if due(tx, &key).is_some() {
+                tx.delete(&key);
+            }
+        }
+        "retention" => erase_old(tx)?,
+        // The counter of a window that ended long ago.
+        _ => tx.delete(&Key::<()>::stored(key)),
+    }
+    Ok(())
+}
+
+fn expire_question(tx: &mut Tx, intent_id: &str) -> Result<()> {
+    let mut call = Call::load(tx, intent_id)?;
+    let awaited = call.intent.open_question().is_some_and(|question| question.awaited);
+    questions::close(tx, &mut call.intent, QuestionState::Expired);
+    ledger::release_reservation(tx, &mut call.intent);
+    call.intent.recheck = None;
+    let run = call.run(tx)?;
+    if awaited && run.persisted {
+        end_run(tx, &run.id, RunState::Cancelled, &format!("the question of the intent {intent_id} went unanswered"));
+    }
+    call.save(tx);
+    Ok(())
+}
+
+/// Erases the oldest arguments that have outlived their retention, and sets the timer for the next.
+fn erase_old(tx: &mut Tx) -> Result<()> {
+    let Some(retain) = tx.tenant_row().settings().retain_arguments else {
+        tx.delete(&keys::retention());
+        return Ok(());
+    };
+    let now = tx.now();
+    let oldest = tx.scan(&Scan { only_due: false, ..scan(queues::ARGUMENTS) });
+    let (old, young) = oldest.split_at(oldest.partition_point(|(stored_at, _)| *stored_at + retain <= now));
+    let erase = |(_, key): &(_, String)| intents::erase(tx, key.trim_start_matches("arguments/"));
+    old.iter().map(erase).collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
+    let next = match young.first() {
+        Some((stored_at, _)) => *stored_at + retain,
+        None if old.is_empty() => now + retain,
+        None => now,
+    };
+    tx.put(&keys::retention(), TimerRow { intent_id: String::new(), at: Some(next) });
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Bearer tokens. Only the digest of a secret is stored.
+
+use std::sync::Arc;
+
+use super::{Command, directory};
+use crate::{
+    canonical::Digest,
+    model::{Error, Result, limits},
+    pb::{
+        CreateTokenResponse, ErrorReason, Grant, PrincipalStatus, RevokeTokenRequest, RevokeTokenResponse, Token,
+        TokenRow, log_entry::Event,
+    },
+    rules::{
+        life::authority,
+        state::{Tx, keys},
+    },
+};
+
+/// A bearer token as presented: `fg.TENANT.ID.SECRET`. Nothing is known of it until a batch authenticates it.
+#[derive(Clone)]
+pub struct Caller {
+    pub tenant: String,
+    pub token_id: String,
+    secret_digest: Digest,
+}
+
+fn unauthenticated() -> Error {
+    Error::new(ErrorReason::Unauthenticated, "the token is missing, unknown, expired or revoked")
+}
+
+impl Caller {
+    pub fn parse(token: &str) -> Result<Self> {
+        let mut parts = token.strip_prefix("fg.").ok_or_else(unauthenticated)?.splitn(3, '.');
+        let mut part = || parts.next().ok_or_else(unauthenticated);
+        let (tenant, id, secret) = (part()?, part()?, part()?);
+        super::tenants::check_name(tenant).map_err(|_| unauthenticated())?;
+        Ok(Self { tenant: tenant.to_owned(), token_id: id.to_owned(), secret_digest: Digest::of(secret) })
+    }
+
+    /// Runs `then` with the caller's token, if that is valid now and has one of `grants`. No grants means any.
+    pub fn act<T>(&self, tx: &mut Tx, grants: &[Grant], then: impl FnOnce(&mut Tx, &Token) -> Result<T>) -> Result<T> {
+        let row: Option<Arc<TokenRow>> = authority::valid_token(tx, &self.token_id);
+        let row = row.filter(|row| row.secret_digest == self.secret_digest.as_bytes()).ok_or_else(unauthenticated)?;
+        let token = row.token.as_ref().ok_or_else(unauthenticated)?;
+        if !grants.is_empty() && !grants.iter().any(|grant| token.has(*grant)) {
+            let names: Vec<_> =
+                grants.iter().map(|it| it.as_str_name().trim_start_matches("GRANT_").to_lowercase()).collect();
+            return Err(Error::new(ErrorReason::GrantMissing, format!("this needs the {} grant", names.join(" or "))));
+        }
+        tx.actor.clone_from(&token.principal);
+        then(tx, token)
+    }
+}
+
+pub struct CreateToken {
+    pub token: Token,
+    /// Random, and made outside the rules.
+    pub secret: String,
+}
+
+impl CreateToken {
+    fn check(&self, tx: &Tx) -> Result<()> {
+        let token = &self.token;
+        limits::name("principal", &token.principal)?;
+        limits::at_most("grants", token.grants.len(), limits::LIST_ITEMS, "items")?;
+        let known = |grant: &i32| Grant::try_from(*grant).is_ok_and(|grant| grant != Grant::Unspecified);
+        if token.grants.is_empty() || !token.grants.iter().all(known) {
+            return Err(Error::invalid("grants", "needs one or more known grants"));
+        }
+        for (field, names, grant) in
+            [("connections", &token.connections, Grant::Adapter), ("sources", &token.sources, Grant::Source)]
+        {
+            limits::names(field, names)?;
+            if names.is_empty() == token.has(grant) {
+                return Err(Error::invalid(
+                    field,
+                    format!("must be given with {}, and only with it", grant.as_str_name()),
+                ));
+            }
+        }
+        if token.expires_at.is_some_and(|expiry| expiry <= tx.now()) {
+            return Err(Error::invalid("expires_at", "has passed"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn create(&self, tx: &mut Tx) -> Result<CreateTokenResponse> {
+        self.check(tx)?;
+        tx.forget_reads();
+        let principal = directory::principal(tx, &self.token.principal).map_err(|error| error.at("principal"))?;
+        if principal.status() != PrincipalStatus::Active {
+            return Err(Error::wrong_state("is suspended or removed").at("principal"));
+        }
+        let token = Token { id: tx.new_id(), revoked: false, created_at: Some(tx.now()), ..self.token.clone() };
+        let key = keys::token(&token.id);
+        let secret_digest = Digest::of(&self.secret).as_bytes().to_vec();
+        tx.insert(&key, TokenRow { token: Some(token.clone()), secret_digest, generation: principal.generation });
+        tx.link(&key);
+        tx.log(Event::Token(token.clone()));
+        Ok(CreateTokenResponse { secret: format!("fg.{}.{}.{}", tx.tenant, token.id, self.secret), token: Some(token) })
+    }
+}
+
+impl Command for CreateToken {
+    type Output = CreateTokenResponse;
+
+    fn run(&self, tx: &mut Tx, _: &Token) -> Result<CreateTokenResponse> {
+        self.create(tx).map_err(|error| error.at("token"))
+    }
+}
+
+impl Command for RevokeTokenRequest {
+    type Output = RevokeTokenResponse;
+
+    fn run(&self, tx: &mut Tx, _: &Token) -> Result<RevokeTokenResponse> {
+        let key = keys::token(&self.id);
+        // The id is not echoed: it may be a whole token, pasted by mistake.
+        let row = tx.copy(&key).ok_or_else(|| Error::new(ErrorReason::NotFound, "there is no such token").at("id"))?;
+        let token = Token { revoked: true, ..row.token.clone().unwrap_or_default() };
+        tx.change(&key, TokenRow { token: Some(token.clone()), ..row }, Event::Token(token.clone()));
+        Ok(RevokeTokenResponse { token: Some(token) })
+    }
+}

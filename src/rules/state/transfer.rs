@@ -1,0 +1,121 @@
+//! What passes between rules and a store: a load's request and answer, and a commit.
+
+use super::{Key, Place};
+use crate::model::Time;
+
+/// A load leaves out a value larger than this unless it is asked for by name in [`Wants::large`], so that the engine
+/// learns how much a batch would hold before it holds it.
+pub const LARGE_BYTES: usize = 32 << 10;
+
+/// The most rows that one scan returns, however many commands share it.
+const SCAN_ROWS: usize = 1000;
+
+/// The head of a queue, or the part after a cursor.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Scan {
+    pub queue: String,
+    pub after: Option<(Time, String)>,
+    /// Leave out the rows whose time has not come.
+    pub only_due: bool,
+    pub limit: usize,
+}
+
+impl Scan {
+    pub(super) fn starts_as(&self, other: &Self) -> bool {
+        (&self.queue, &self.after, self.only_due) == (&other.queue, &other.after, other.only_due)
+    }
+}
+
+/// What to load. A store also returns the rows that these refer to.
+#[derive(Clone, Debug, Default)]
+pub struct Wants {
+    pub keys: Vec<String>,
+    pub large: Vec<String>,
+    pub scans: Vec<Scan>,
+}
+
+impl Wants {
+    pub fn row<R>(&mut self, key: Key<R>) {
+        self.keys.push(key.into());
+    }
+
+    /// Commands that read the same queue share one longer scan, since each may take rows from the next.
+    pub fn scan(&mut self, scan: Scan) {
+        match self.scans.iter_mut().find(|other| other.starts_as(&scan)) {
+            Some(other) => other.limit = (other.limit + scan.limit).min(SCAN_ROWS),
+            None => self.scans.push(scan),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty() && self.scans.is_empty()
+    }
+}
+
+/// A row that exists.
+#[derive(Debug)]
+pub struct Found {
+    pub version: i64,
+    /// A counter's value.
+    pub amount: i64,
+    pub size: usize,
+    /// `None` if it is large and was not asked for as such.
+    pub value: Option<Vec<u8>>,
+}
+
+/// The answer to one load, all from one instant.
+#[derive(Debug, Default)]
+pub struct Loaded {
+    pub now: Time,
+    /// The version of the tenant's latest commit. `None` if there is no such tenant.
+    pub version: Option<i64>,
+    pub rows: Vec<(String, Option<Found>)>,
+    /// For each scan, the times and keys that it met.
+    pub scans: Vec<Vec<(Time, String)>>,
+}
+
+#[derive(Debug)]
+pub struct RowWrite {
+    pub key: String,
+    pub value: Vec<u8>,
+    pub place: Option<Place>,
+    /// `None` keeps what the row refers to.
+    pub refs: Option<String>,
+}
+
+/// A guard that a counter is within `low..=high`, and then an amount to add to it.
+#[derive(Debug)]
+pub struct CounterChange {
+    pub key: String,
+    pub low: i64,
+    pub high: i64,
+    pub delta: i64,
+    pub place: Option<Place>,
+}
+
+/// A batch's guards and writes. A store makes all the writes if every guard holds, and otherwise none.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// The tenant's version at the first load. While it stands, the guards on rows and counters can't have failed.
+    pub loaded_at: Option<i64>,
+    /// The version of each row that was read, or `None` for one that was absent.
+    pub versions: Vec<(String, Option<i64>)>,
+    /// Some decision would be different from this time on.
+    pub deadline: Option<Time>,
+    pub counters: Vec<CounterChange>,
+    pub inserts: Vec<RowWrite>,
+    pub updates: Vec<RowWrite>,
+    pub deletes: Vec<String>,
+    /// Encoded log entries.
+    pub entries: Vec<Vec<u8>>,
+}
+
+impl Changes {
+    pub fn writes_nothing(&self) -> bool {
+        self.entries.is_empty()
+            && self.inserts.is_empty()
+            && self.updates.is_empty()
+            && self.deletes.is_empty()
+            && self.counters.iter().all(|counter| counter.delta == 0)
+    }
+}

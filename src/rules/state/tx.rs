@@ -1,0 +1,262 @@
+//! One command's access to its batch's snapshot.
+//!
+//! A read of something that isn't loaded gives "absent" and is noted. The command may carry on to find what else it
+//! lacks: the engine throws the whole pass away, loads what was missed, and runs the batch again.
+
+use std::{any::Any, sync::Arc};
+
+use prost::Message;
+
+use super::{
+    Found, Key, Library, Row, Scan, Snapshot, keys,
+    snapshot::{Staged, Stored},
+};
+use crate::{
+    model::{Error, Result, Time},
+    pb::{Charge, Intent, LogEntry, TenantRow, log_entry::Event},
+    policy::{Policy, Tool},
+    rules::Keys,
+};
+
+pub struct Tx<'a> {
+    pub tenant: &'a str,
+    pub keys: &'a Keys,
+    pub library: &'a Library,
+    /// Who the log names. Empty for the gate itself.
+    pub actor: String,
+    snapshot: &'a mut Snapshot,
+    undo: Vec<(usize, Staged)>,
+    entries_before: usize,
+    reads: Vec<usize>,
+    corrupt: Option<String>,
+}
+
+impl<'a> Tx<'a> {
+    pub fn new(tenant: &'a str, keys: &'a Keys, library: &'a Library, snapshot: &'a mut Snapshot) -> Self {
+        let (undo, reads, entries_before) = (Vec::with_capacity(8), Vec::with_capacity(32), snapshot.entries.len());
+        Self { tenant, keys, library, actor: String::new(), snapshot, undo, entries_before, reads, corrupt: None }
+    }
+
+    /// Keeps the command's writes if it succeeded, and takes them back if not. What it read stays guarded either way.
+    pub fn finish<T>(mut self, result: Result<T>) -> Result<T> {
+        let result =
+            self.corrupt.take().map_or(result, |key| Err(Error::internal(format!("the row {key} is corrupt"))));
+        if result.is_err() {
+            self.take_back();
+        }
+        result
+    }
+
+    /// Takes back all that the command has written and logged.
+    pub fn take_back(&mut self) {
+        while let Some((position, staged)) = self.undo.pop() {
+            self.snapshot.slot(position).staged = staged;
+        }
+        self.snapshot.entries.truncate(self.entries_before);
+    }
+
+    /// Stops a command before costly work that would be thrown away.
+    pub fn loaded(&self) -> Result<()> {
+        if self.snapshot.incomplete { Err(Error::internal("a pass with rows missing was used")) } else { Ok(()) }
+    }
+
+    /// The database's clock. Compare it through [`Tx::before`] wherever a later time would decide otherwise.
+    pub fn now(&self) -> Time {
+        self.snapshot.now
+    }
+
+    /// Whether `time` is yet to come. If so, the batch commits only while that is still true.
+    pub fn before(&mut self, time: Time) -> bool {
+        let before = self.now() < time;
+        if before {
+            self.snapshot.deadline = Some(self.snapshot.deadline.map_or(time, |deadline| deadline.min(time)));
+        }
+        before
+    }
+
+    /// 32 hexadecimal digits that sort by time.
+    pub fn new_id(&mut self) -> String {
+        self.snapshot.ids += 1;
+        let Snapshot { now, seed, ids, .. } = *self.snapshot;
+        let millis = now.as_micros().unsigned_abs() / 1000;
+        let id = u128::from(millis) << 80 | u128::from(seed) << 16;
+        hex::encode(id.wrapping_add(ids.into()).to_be_bytes())
+    }
+
+    pub fn get<R: Row>(&mut self, key: &Key<R>) -> Option<Arc<R>> {
+        let position = self.snapshot.position(key.as_str());
+        self.reads.push(position);
+        let slot = self.snapshot.slot(position);
+        let row = match (&slot.staged.row, &slot.stored) {
+            (Some(staged), _) => staged.clone(),
+            (None, Stored::Absent) => {
+                slot.read = true;
+                None
+            }
+            (None, Stored::Found(Found { value: Some(bytes), .. })) => {
+                slot.read = true;
+                if slot.decoded.is_none() {
+                    slot.decoded = R::from_bytes(bytes).map(|row| Arc::new(row) as Arc<dyn Row>);
+                }
+                if slot.decoded.is_none() {
+                    self.corrupt = Some(slot.key.clone());
+                }
+                slot.decoded.clone()
+            }
+            (None, _) => return self.miss(position),
+        };
+        (row? as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
+
+    /// A copy to change.
+    pub fn copy<R: Row + Clone>(&mut self, key: &Key<R>) -> Option<R> {
+        self.get(key).map(Arc::unwrap_or_clone)
+    }
+
+    /// Whether the row is stored with more than `bytes`, found without loading it if so.
+    pub fn is_larger<R>(&mut self, key: &Key<R>, bytes: usize) -> bool {
+        let position = self.snapshot.position(key.as_str());
+        matches!(&self.snapshot.slot(position).stored, Stored::Found(found) if found.size > bytes)
+    }
+
+    fn miss<T>(&mut self, position: usize) -> Option<T> {
+        self.snapshot.slot(position).missed = true;
+        self.snapshot.incomplete = true;
+        None
+    }
+
+    /// The keys in a queue when it was loaded. Commands earlier in the batch may have changed their rows since.
+    pub fn scan(&mut self, scan: &Scan) -> Vec<(Time, String)> {
+        let loaded = self.snapshot.scans.iter().find(|(other, _)| other.starts_as(scan) && other.limit >= scan.limit);
+        loaded.map(|(_, keys)| keys.clone()).unwrap_or_else(|| {
+            self.snapshot.missed_scans.push(scan.clone());
+            self.snapshot.incomplete = true;
+            Vec::new()
+        })
+    }
+
+    fn stage(&mut self, key: &str) -> &mut Staged {
+        let position = self.snapshot.position(key);
+        let staged = &mut self.snapshot.slot(position).staged;
+        self.undo.push((position, staged.clone()));
+        staged
+    }
+
+    /// Writes a row, whether or not there is one.
+    pub fn put<R: Row>(&mut self, key: &Key<R>, row: R) {
+        self.get(key);
+        self.insert(key, row);
+    }
+
+    /// Writes a row and logs `event`, unless the row is already so. True if it wrote.
+    pub fn change<R: Row + PartialEq>(&mut self, key: &Key<R>, row: R, event: Event) -> bool {
+        let differs = self.get(key).as_deref() != Some(&row);
+        if differs {
+            self.insert(key, row);
+            self.log(event);
+        }
+        differs
+    }
+
+    /// Writes a row without loading it first. The key has been read, or can't be in use, as with a new id.
+    pub fn insert<R: Row>(&mut self, key: &Key<R>, row: R) {
+        self.stage(key.as_str()).row = Some(Some(Arc::new(row)));
+    }
+
+    pub fn delete<R>(&mut self, key: &Key<R>) {
+        self.stage(key.as_str()).row = Some(None);
+    }
+
+    /// Starts the list of reads that [`Tx::link`] uses.
+    pub fn forget_reads(&mut self) {
+        self.reads.clear();
+    }
+
+    /// Adds a key to the list of reads without loading it.
+    pub fn mention<R>(&mut self, key: &Key<R>) {
+        self.reads.push(self.snapshot.position(key.as_str()));
+    }
+
+    /// Has a row that was just written refer to all that this command has read since [`Tx::forget_reads`], so that
+    /// the next command on it finds them in its first load.
+    pub fn link<R>(&mut self, key: &Key<R>) {
+        self.reads.sort_unstable();
+        self.reads.dedup();
+        let read = self.reads.iter().filter_map(|position| self.snapshot.slots.get(*position));
+        let keys: Vec<&str> = read.map(|slot| slot.key.as_str()).filter(|read| *read != key.as_str()).collect();
+        let refs = keys.join("\n");
+        self.stage(key.as_str()).refs = Some(refs);
+    }
+
+    /// Has a row that was just written refer to nothing.
+    pub fn unlink<R>(&mut self, key: &Key<R>) {
+        self.stage(key.as_str()).refs = Some(String::new());
+    }
+
+    /// A counter's amount. The batch commits only if the amount is still on the same side of `most`.
+    pub fn counter(&mut self, key: &str, most: i64) -> i64 {
+        let position = self.snapshot.position(key);
+        self.reads.push(position);
+        let slot = self.snapshot.slot(position);
+        let stored = match &slot.stored {
+            Stored::Found(found) => found.amount,
+            Stored::Absent => 0,
+            Stored::NotLoaded => return self.miss(position).unwrap_or(0),
+        };
+        let edge = most.saturating_sub(slot.staged.delta);
+        let (low, high) = slot.bounds.unwrap_or((i64::MIN, i64::MAX));
+        slot.bounds = Some(if stored <= edge { (low, high.min(edge)) } else { (low.max(edge + 1), high) });
+        stored.saturating_add(slot.staged.delta)
+    }
+
+    /// Moves a charge's counter, whatever it holds.
+    pub fn add(&mut self, charge: &Charge, amount: i64) {
+        let staged = self.stage(&charge.counter);
+        staged.delta = staged.delta.saturating_add(amount);
+        staged.window_ends = charge.resets_at;
+    }
+
+    pub fn log(&mut self, event: Event) {
+        self.log_in("", "", event);
+    }
+
+    pub fn log_about(&mut self, intent: &Intent, event: Event) {
+        self.log_in(&intent.consequence().run_id, intent.id(), event);
+    }
+
+    pub fn log_in(&mut self, run_id: &str, intent_id: &str, event: Event) {
+        let (actor, run_id, intent_id) = (self.actor.clone(), run_id.to_owned(), intent_id.to_owned());
+        self.snapshot.entries.push(LogEntry { actor, run_id, intent_id, event: Some(event) }.encode_to_vec());
+    }
+
+    pub fn tenant_row(&mut self) -> Arc<TenantRow> {
+        self.get(&keys::tenant()).unwrap_or_default()
+    }
+
+    /// Reads an immutable row without making it one that [`Tx::link`] refers to: it is in the library next time.
+    fn source<R: Row + Clone>(&mut self, key: &Key<R>) -> Result<R> {
+        let row = self.copy(key);
+        self.reads.pop();
+        row.ok_or_else(|| Error::internal(format!("the row {} is missing", key.as_str())))
+    }
+
+    pub fn tool(&mut self, revision: &str) -> Result<Arc<Tool>> {
+        let library = self.library;
+        library.tools.get_or_insert_with(revision, || {
+            let tool = Tool::compile(self.source(&keys::mapping(revision))?).ok();
+            let tool = tool.filter(|tool| tool.revision == revision).map(Arc::new);
+            tool.ok_or_else(|| Error::internal(format!("the mapping {revision} is corrupt")))
+        })
+    }
+
+    /// `None` for the empty revision, which stands until a policy is published.
+    pub fn policy(&mut self, revision: &str) -> Result<Option<Arc<Policy>>> {
+        let library = self.library;
+        let compile = || {
+            let policy = Policy::compile(self.source(&keys::policy(revision))?).ok();
+            let policy = policy.filter(|policy| policy.revision == revision).map(Arc::new);
+            policy.ok_or_else(|| Error::internal(format!("the policy {revision} is corrupt")))
+        };
+        (!revision.is_empty()).then(|| library.policies.get_or_insert_with(revision, compile)).transpose()
+    }
+}
