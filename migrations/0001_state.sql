@@ -49,3 +49,91 @@ from state attempt
 left join state arguments
     on arguments.tenant = attempt.tenant and arguments.key = 'arguments/' || split_part(attempt.key, '/', 2)
 where attempt.key like 'attempt/%';
+
+-- Commits one batch: true if every guard held and all was written, false if nothing was.
+--
+-- The tenant's lock comes first, in a statement of its own. At READ COMMITTED each later statement of a volatile
+-- function takes a new snapshot, so the guards see whatever committed during the wait. No rule is restated here.
+create function commit_batch(
+    the_tenant text, loaded_at bigint, new_version bigint, deadline bigint,
+    read_keys text[], read_versions bigint[],
+    counter_keys text[], counter_lows bigint[], counter_highs bigint[], counter_deltas bigint[],
+    counter_queues text[], counter_dues bigint[],
+    insert_keys text[], insert_values bytea[], insert_refs text[], insert_queues text[], insert_dues bigint[],
+    update_keys text[], update_values bytea[], update_refs text[], update_queues text[], update_dues bigint[],
+    delete_keys text[], entries bytea[]
+) returns boolean language plpgsql volatile as $$
+declare
+    head tenants;
+    now timestamptz;
+begin
+    if current_setting('transaction_isolation') <> 'read committed' then
+        raise exception 'commit_batch needs READ COMMITTED';
+    end if;
+    perform pg_advisory_xact_lock(hashtextextended('finalgate/' || the_tenant, 0));
+
+    select * into head from tenants where name = the_tenant;
+    now := greatest(clock_timestamp(), head.committed_at);
+    if extract(epoch from now) * 1000000 >= deadline then
+        return false;
+    end if;
+    if head.version is distinct from loaded_at and (
+        exists (
+            select from unnest(read_keys, read_versions) guard (key, version)
+            where guard.version is distinct from (select version from state where tenant = the_tenant and key = guard.key)
+        ) or exists (
+            select from unnest(counter_keys, counter_lows, counter_highs) guard (key, low, high)
+            left join lateral (select amount from state where tenant = the_tenant and key = guard.key limit 1) stored on true
+            where coalesce(stored.amount, 0) not between low and high
+        )
+    ) then
+        return false;
+    end if;
+
+    insert into tenants values (the_tenant, new_version, cardinality(entries), now)
+    on conflict (name) do update
+    set version = new_version, log_size = tenants.log_size + excluded.log_size, committed_at = now;
+
+    insert into log (tenant, seq, at, entry)
+    select the_tenant, coalesce(head.log_size, 0) + number - 1, now, entry
+    from unnest(entries) with ordinality appended (entry, number);
+
+    -- Rows are found one by one and then changed by address, which leaves the planner no way to scan the tenant.
+    if cardinality(delete_keys) > 0 then
+        delete from state where ctid = any (array(
+            select (select ctid from state where tenant = the_tenant and key = gone) from unnest(delete_keys) gone
+        ));
+    end if;
+
+    if cardinality(update_keys) > 0 then
+        update state
+        set version = new_version, value = new.value, queue = new.queue, due = new.due,
+            refs = coalesce(new.refs, state.refs)
+        from (
+            select (select ctid from state where tenant = the_tenant and key = given.key) as address, given.*
+            from unnest(update_keys, update_values, update_refs, update_queues, update_dues)
+                given (key, value, refs, queue, due)
+            offset 0
+        ) new
+        where state.ctid = new.address;
+    end if;
+
+    insert into state (tenant, version, key, value, refs, queue, due)
+    select the_tenant, new_version, * from unnest(insert_keys, insert_values, insert_refs, insert_queues, insert_dues);
+
+    if cardinality(counter_keys) > 0 then
+        insert into state (tenant, version, value, key, amount, queue, due)
+        select the_tenant, 0, '', * from unnest(counter_keys, counter_deltas, counter_queues, counter_dues)
+            given (key, delta, queue, due)
+        where delta <> 0
+        on conflict (tenant, key) do update
+        set amount = least(state.amount::numeric + excluded.amount, 9223372036854775807);
+    end if;
+
+    -- The writes can wait too, for a lock on a table.
+    if extract(epoch from clock_timestamp()) * 1000000 >= deadline then
+        raise exception 'the deadline passed during the commit' using errcode = 'serialization_failure';
+    end if;
+    return true;
+end
+$$;

@@ -1,1 +1,71 @@
-//! The gRPC transport.
+//! The gRPC server. It carries requests to the service, and does nothing else.
+
+mod unary;
+
+use std::time::Duration;
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+};
+use tokio_stream::Stream;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::{
+    Server,
+    server::{Connected, TcpIncoming},
+};
+
+use crate::{
+    model::{Error, Result},
+    pb::{
+        self, admin_service_server::AdminServiceServer, gate_service_server::GateServiceServer,
+        review_service_server::ReviewServiceServer,
+    },
+    service::Service,
+};
+
+/// How long calls in flight get to finish after a shutdown. A silent peer can't hold it up for longer.
+const DRAIN: Duration = Duration::from_secs(5);
+
+pub async fn serve(service: Service, listener: TcpListener, shutdown: CancellationToken) -> Result<()> {
+    serve_on(service, TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown).await
+}
+
+/// Serves any stream of connections until `shutdown`.
+pub async fn serve_on<Io>(
+    service: Service,
+    incoming: impl Stream<Item = std::io::Result<Io>>,
+    shutdown: CancellationToken,
+) -> Result<()>
+where
+    Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+{
+    let failed = |error: &dyn std::error::Error| Error::internal(format!("the server failed: {error}"));
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(pb::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let (health, health_service) = tonic_health::server::health_reporter();
+    health.set_serving::<GateServiceServer<Service>>().await;
+    health.set_serving::<ReviewServiceServer<Service>>().await;
+    health.set_serving::<AdminServiceServer<Service>>().await;
+
+    let server = Server::builder()
+        .max_concurrent_streams(1024)
+        .add_service(health_service)
+        .add_service(reflection().build_v1().map_err(|error| failed(&error))?)
+        .add_service(reflection().build_v1alpha().map_err(|error| failed(&error))?)
+        .add_service(GateServiceServer::new(service.clone()))
+        .add_service(ReviewServiceServer::new(service.clone()))
+        .add_service(AdminServiceServer::new(service))
+        .serve_with_incoming_shutdown(incoming, shutdown.cancelled());
+    let deadline = async {
+        shutdown.cancelled().await;
+        tokio::time::sleep(DRAIN).await;
+    };
+    tokio::select! {
+        result = server => result.map_err(|error| failed(&error)),
+        () = deadline => Ok(()),
+    }
+}

@@ -5,3 +5,5 @@ mod audit;
 mod cli;
 mod configuration;
 mod formats;
+mod gate;
+mod support;

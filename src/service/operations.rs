@@ -1,0 +1,183 @@
+//! The table of operations and the grants that they need, and the few that are more than one command.
+
+use std::time::Duration;
+
+use prost::Message;
+use tokio::time::Instant;
+
+use super::{Caller, Service, generate_key};
+use crate::{
+    model::{Error, Result, Span, limits},
+    pb::{
+        self, ErrorReason,
+        Grant::{self, Adapter, Admin, Auditor, Directory, Reviewer, Source, Worker},
+    },
+    rules::commands::{Apply, FinalGate, Planned, Prepare, tokens::CreateToken},
+};
+
+/// A request that the service can perform.
+pub trait Operation: Message + Sized {
+    type Response;
+
+    fn perform(self, service: &Service, caller: &Caller) -> impl Future<Output = Result<Self::Response>> + Send;
+}
+
+/// The caller needs any one of the grants, or any token at all where none is listed. A request with no method of its
+/// own is its own command.
+macro_rules! operations {
+    ($($request:ident -> $response:ident, [$($grant:ident),*] $(, $method:ident)?;)*) => {$(
+        impl Operation for pb::$request {
+            type Response = pb::$response;
+
+            async fn perform(self, service: &Service, caller: &Caller) -> Result<pb::$response> {
+                let (grants, bytes) = (&[$($grant),*], self.encoded_len());
+                operations!(@call service $($method)? (caller, grants, bytes, self)).await
+            }
+        }
+    )*};
+    (@call $service:ident $arguments:tt) => { $service.execute $arguments };
+    (@call $service:ident $method:ident $arguments:tt) => { $service.$method $arguments };
+}
+
+operations! {
+    StartRunRequest -> StartRunResponse, [Worker];
+    EndRunRequest -> EndRunResponse, [Worker, Reviewer, Admin];
+    DelegateRequest -> DelegateResponse, [Worker];
+    HandoffRequest -> HandoffResponse, [Worker, Admin];
+    ListAllowedToolsRequest -> ListAllowedToolsResponse, [Worker];
+    PrepareRequest -> PrepareResponse, [Worker], prepare;
+    FinalGateRequest -> FinalGateResponse, [Worker], gate;
+    ClaimRequest -> ClaimResponse, [Adapter], claim;
+    HeartbeatRequest -> HeartbeatResponse, [Worker, Adapter];
+    ReportRequest -> ReportResponse, [Worker, Adapter];
+    ResumeRequest -> ResumeResponse, [Worker, Adapter];
+    QueryStatusRequest -> QueryStatusResponse, [Worker, Adapter];
+    ReconcileRequest -> ReconcileResponse, [Worker, Adapter, Reviewer, Admin];
+    GetIntentRequest -> GetIntentResponse, [Worker, Adapter, Reviewer, Auditor];
+    RequestBudgetRequest -> RequestBudgetResponse, [Worker];
+    SetFactsRequest -> SetFactsResponse, [Source];
+    SetConnectionHealthRequest -> SetConnectionHealthResponse, [Adapter, Admin];
+    GetPermitKeysRequest -> GetPermitKeysResponse, [];
+
+    ListQuestionsRequest -> ListQuestionsResponse, [Reviewer], list_questions;
+    AnswerRequest -> AnswerResponse, [Reviewer];
+    EditRequest -> EditResponse, [Reviewer];
+    RevokeReceiptRequest -> RevokeReceiptResponse, [Reviewer, Admin];
+    RecordManualEffectRequest -> RecordManualEffectResponse, [Reviewer, Admin];
+
+    ApplyRequest -> ApplyResponse, [Admin], apply;
+    GetConfigurationRequest -> GetConfigurationResponse, [Admin, Auditor];
+    UpdateDirectoryRequest -> UpdateDirectoryResponse, [Directory, Admin];
+    GetPrincipalRequest -> GetPrincipalResponse, [Directory, Admin, Auditor];
+    CreateTokenRequest -> CreateTokenResponse, [Admin], create_token;
+    RevokeTokenRequest -> RevokeTokenResponse, [Admin];
+    ListTokensRequest -> ListTokensResponse, [Admin];
+    DisableRequest -> DisableResponse, [Admin];
+    RestoreRequest -> RestoreResponse, [Admin];
+    ListBudgetIncreasesRequest -> ListBudgetIncreasesResponse, [Admin];
+    AnswerBudgetIncreaseRequest -> AnswerBudgetIncreaseResponse, [Admin];
+    ListUnknownAttemptsRequest -> ListUnknownAttemptsResponse, [Admin, Auditor, Adapter];
+    EraseRequest -> EraseResponse, [Admin];
+}
+
+type Grants = &'static [Grant];
+
+const LONGEST_CLAIM_WAIT: Span = Span::seconds(60);
+const CLAIM_POLL: Duration = Duration::from_millis(50);
+const APPLY_TRIES: u32 = 5;
+
+impl Service {
+    async fn prepare(
+        &self,
+        caller: &Caller,
+        grants: Grants,
+        bytes: usize,
+        request: pb::PrepareRequest,
+    ) -> Result<pb::PrepareResponse> {
+        let proposal = request.proposal.unwrap_or_default();
+        let guess = self.engine.library.guess(&caller.tenant, &proposal.tool);
+        self.execute(caller, grants, bytes, Prepare(Planned::new(proposal, guess.as_deref()))).await
+    }
+
+    async fn gate(
+        &self,
+        caller: &Caller,
+        grants: Grants,
+        bytes: usize,
+        request: pb::FinalGateRequest,
+    ) -> Result<pb::FinalGateResponse> {
+        let guess = request.proposal.as_ref().and_then(|it| self.engine.library.guess(&caller.tenant, &it.tool));
+        self.execute(caller, grants, bytes, FinalGate::new(request, guess.as_deref())).await
+    }
+
+    async fn claim(
+        &self,
+        caller: &Caller,
+        grants: Grants,
+        bytes: usize,
+        request: pb::ClaimRequest,
+    ) -> Result<pb::ClaimResponse> {
+        limits::span("wait", request.wait.filter(|wait| *wait != Span::ZERO), LONGEST_CLAIM_WAIT)?;
+        let (start, wait) = (Instant::now(), Duration::from(request.wait.unwrap_or(Span::ZERO)));
+        loop {
+            let waited = start.elapsed();
+            let response = self.execute(caller, grants, bytes, request.clone()).await?;
+            if !response.dispatches.is_empty() || response.voided > 0 || start.elapsed() >= wait {
+                return Ok(pb::ClaimResponse { waited: Some(waited.into()), ..response });
+            }
+            tokio::time::sleep(CLAIM_POLL).await;
+        }
+    }
+
+    /// One command looks at a bounded number of questions, of which none may be this reviewer's.
+    async fn list_questions(
+        &self,
+        caller: &Caller,
+        grants: Grants,
+        bytes: usize,
+        request: pb::ListQuestionsRequest,
+    ) -> Result<pb::ListQuestionsResponse> {
+        let size = request.page_size();
+        let mut page = self.execute(caller, grants, bytes, request).await?;
+        while page.intents.len() < size && !page.cursor.is_empty() {
+            let rest = pb::ListQuestionsRequest { limit: (size - page.intents.len()) as u32, cursor: page.cursor };
+            let more = self.execute(caller, grants, bytes, rest).await?;
+            page.intents.extend(more.intents);
+            page.cursor = more.cursor;
+        }
+        Ok(page)
+    }
+
+    async fn apply(
+        &self,
+        caller: &Caller,
+        grants: Grants,
+        bytes: usize,
+        request: pb::ApplyRequest,
+    ) -> Result<pb::ApplyResponse> {
+        let mut tries = 1..APPLY_TRIES;
+        loop {
+            let base = self.execute(caller, grants, 0, pb::GetConfigurationRequest {}).await?;
+            let request = request.clone();
+            let planned = tokio::task::spawn_blocking(|| {
+                Apply::new(request, base.configuration.unwrap_or_default(), base.digest)
+            });
+            let apply = planned.await.map_err(|_| Error::internal("checking the manifest panicked"))??;
+            match self.execute(caller, grants, bytes, apply).await {
+                Err(error) if error.reason == ErrorReason::Contended && tries.next().is_some() => {}
+                result => return result,
+            }
+        }
+    }
+
+    async fn create_token(
+        &self,
+        caller: &Caller,
+        grants: Grants,
+        bytes: usize,
+        request: pb::CreateTokenRequest,
+    ) -> Result<pb::CreateTokenResponse> {
+        let command = CreateToken { token: request.token.unwrap_or_default(), secret: generate_key() };
+        self.execute(caller, grants, bytes, command).await
+    }
+}

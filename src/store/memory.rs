@@ -1,0 +1,130 @@
+//! The store in memory, on a clock that moves only when told to.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use crate::{
+    model::{Span, Time},
+    rules::state::{Changes, Found, LARGE_BYTES, Loaded, Place, Scan, Wants, queues},
+};
+
+pub struct Memory(Mutex<World>);
+
+struct World {
+    now: Time,
+    tenants: BTreeMap<String, Tenant>,
+}
+
+#[derive(Default)]
+struct Tenant {
+    version: i64,
+    rows: BTreeMap<String, Stored>,
+    log: Vec<Vec<u8>>,
+}
+
+#[derive(Default)]
+struct Stored {
+    version: i64,
+    amount: i64,
+    value: Vec<u8>,
+    refs: String,
+    place: Option<Place>,
+}
+
+impl Tenant {
+    fn scan(&self, scan: &Scan, now: Time) -> Vec<(Time, String)> {
+        let placed = self.rows.iter().filter_map(|(key, row)| Some((row.place.as_ref()?, key)));
+        let queued = placed.filter(|(place, _)| place.queue == scan.queue && !(scan.only_due && place.due > now));
+        let ordered: BTreeSet<_> = queued.map(|(place, key)| (place.due, key.clone())).collect();
+        ordered.into_iter().filter(|position| Some(position) > scan.after.as_ref()).take(scan.limit).collect()
+    }
+
+    fn holds(&self, changes: &Changes) -> bool {
+        let version = |key: &String| self.rows.get(key).map(|row| row.version);
+        let amount = |key: &String| self.rows.get(key).map_or(0, |row| row.amount);
+        changes.versions.iter().all(|(key, read)| version(key) == *read)
+            && changes.counters.iter().all(|counter| (counter.low..=counter.high).contains(&amount(&counter.key)))
+    }
+}
+
+impl Memory {
+    pub fn new(now: Time) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(World { now, tenants: BTreeMap::new() })))
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn now(&self) -> Time {
+        self.world().now
+    }
+
+    pub fn advance(&self, by: Span) {
+        let mut world = self.world();
+        world.now = world.now + by.max(Span::ZERO);
+    }
+
+    /// A tenant's encoded log entries.
+    pub fn log(&self, tenant: &str) -> Vec<Vec<u8>> {
+        self.world().tenants.get(tenant).map(|tenant| tenant.log.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn due_queues(&self) -> Vec<(String, String)> {
+        let world = self.world();
+        let mut due = BTreeSet::new();
+        for (name, tenant) in &world.tenants {
+            let places = tenant.rows.values().filter_map(|row| row.place.as_ref());
+            let ready = places.filter(|place| place.due <= world.now && !place.queue.starts_with(queues::LIST));
+            due.extend(ready.map(|place| (name.clone(), place.queue.to_string())));
+        }
+        due.into_iter().collect()
+    }
+
+    pub(super) fn load(&self, name: &str, wants: &Wants) -> Loaded {
+        let (world, empty) = (self.world(), Tenant::default());
+        let tenant = world.tenants.get(name).unwrap_or(&empty);
+        let scans: Vec<_> = wants.scans.iter().map(|scan| tenant.scan(scan, world.now)).collect();
+        let named = wants.keys.iter().chain(scans.iter().flatten().map(|(_, key)| key)).map(String::as_str);
+        let referred = named.clone().filter_map(|key| tenant.rows.get(key)).flat_map(|row| row.refs.lines());
+        let found = |key: &str| {
+            let row = tenant.rows.get(key)?;
+            let whole = row.value.len() <= LARGE_BYTES || wants.large.iter().any(|large| large == key);
+            Some(Found {
+                version: row.version,
+                amount: row.amount,
+                size: row.value.len(),
+                value: whole.then(|| row.value.clone()),
+            })
+        };
+        let rows = named.chain(referred).map(|key| (key.to_owned(), found(key))).collect();
+        Loaded { now: world.now, version: world.tenants.get(name).map(|tenant| tenant.version), rows, scans }
+    }
+
+    pub(super) fn commit(&self, name: &str, changes: Changes) -> bool {
+        let mut world = self.world();
+        let in_time = changes.deadline.is_none_or(|deadline| world.now < deadline);
+        let tenant = world.tenants.entry(name.to_owned()).or_default();
+        if !in_time || !tenant.holds(&changes) {
+            return false;
+        }
+        tenant.version += 1;
+        tenant.log.extend(changes.entries);
+        for key in &changes.deletes {
+            tenant.rows.remove(key);
+        }
+        for write in changes.inserts.into_iter().chain(changes.updates) {
+            let row = tenant.rows.entry(write.key).or_default();
+            (row.version, row.value, row.place) = (tenant.version, write.value, write.place);
+            row.refs = write.refs.unwrap_or_else(|| std::mem::take(&mut row.refs));
+        }
+        for counter in changes.counters.into_iter().filter(|counter| counter.delta != 0) {
+            let row =
+                tenant.rows.entry(counter.key).or_insert_with(|| Stored { place: counter.place, ..Stored::default() });
+            row.amount = row.amount.saturating_add(counter.delta);
+        }
+        true
+    }
+}
