@@ -6,6 +6,8 @@ mod budgets;
 mod calls;
 mod configure;
 mod context;
+mod demo;
+mod dev;
 mod directory;
 mod evidence;
 mod import;
@@ -13,7 +15,9 @@ mod raw;
 mod render;
 mod review;
 mod runs;
+mod serve;
 mod switches;
+mod telemetry;
 mod tokens;
 mod values;
 
@@ -47,6 +51,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Tell the whole story on a throwaway database and git repository
+    Demo,
+    /// Run a gate on a private Postgres, and write its address and tokens to D/env
+    Dev(dev::Dev),
+    #[command(flatten)]
+    Serve(serve::Command),
     #[command(flatten)]
     Configure(configure::Command),
     #[command(flatten)]
@@ -84,6 +94,9 @@ enum Command {
 pub async fn main() -> ExitCode {
     let Cli { context, command } = Cli::parse();
     let result = match command {
+        Command::Demo => demo::run(&context).await,
+        Command::Dev(command) => command.run(&context).await,
+        Command::Serve(command) => command.run(&context).await,
         Command::Configure(command) => command.run(&context).await,
         Command::Runs(command) => command.run(&context).await,
         Command::Calls(command) => command.run(&context).await,

@@ -13,11 +13,11 @@ use std::{
 use anyhow::{Context, Result};
 
 /// Standard input ends when the owner does. Standard output is the reading end of the pipe that the server logs to,
-/// which ends with the server's last process. TERM stops a program that has only just started, INT is Postgres's
-/// fast shutdown, and QUIT skips the checkpoint.
+/// which ends with the server's last process, and is drained even if the disk is full.
+/// TERM stops a program that has only just started, INT is a fast shutdown, and QUIT skips the checkpoint.
 const SCRIPT: &str = r#"
 trap '' HUP INT QUIT TERM
-cat <&1 >>"$LOG" &
+{ cat >>"$LOG" || cat >/dev/null; } <&1 &
 read -r _
 kill -s TERM 0
 if [ -n "$REMOVE" ]; then kill -s QUIT 0; else kill -s INT 0; fi

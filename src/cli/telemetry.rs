@@ -1,0 +1,61 @@
+//! A server's logs and traces.
+
+use std::{
+    env,
+    io::{self, IsTerminal},
+};
+
+use anyhow::{Context, Result};
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::SdkTracerProvider};
+use tracing::Level;
+use tracing_subscriber::{
+    EnvFilter, Layer,
+    filter::{FilterExt, Targets, filter_fn},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
+
+const RPC_SPANS: &str = "finalgate::rpc";
+
+/// Sends the last traces when it is dropped.
+pub struct Telemetry(Option<SdkTracerProvider>);
+
+impl Telemetry {
+    /// Logs what `RUST_LOG`, or else `default_filter`, asks for. Exports traces if an OTLP endpoint is set.
+    pub fn start(default_filter: &str) -> Result<Self> {
+        let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let wanted = EnvFilter::builder().parse_lossy(set("RUST_LOG").as_deref().unwrap_or(default_filter));
+        // With no layer interested in it, the span of an RPC is never made.
+        let not_rpc_spans = filter_fn(|site| !(site.is_span() && site.target() == RPC_SPANS));
+        let logs = (tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal()))
+            .log_internal_errors(false)
+            .with_filter(not_rpc_spans.and(wanted));
+
+        let provider = set("OTEL_EXPORTER_OTLP_ENDPOINT").map(|_| provider(set("OTEL_SERVICE_NAME"))).transpose()?;
+        let traces = provider.as_ref().map(|provider| {
+            let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("finalgate"));
+            layer.with_filter(Targets::new().with_target("finalgate", Level::INFO))
+        });
+        // An absent layer would count as interested in every span.
+        let layers: Vec<_> = [logs.boxed()].into_iter().chain(traces.map(Layer::boxed)).collect();
+        tracing_subscriber::registry().with(layers).try_init()?;
+        Ok(Self(provider))
+    }
+}
+
+fn provider(service_name: Option<String>) -> Result<SdkTracerProvider> {
+    let exporter = (opentelemetry_otlp::SpanExporter::builder().with_tonic().build())
+        .context("can't export traces to OTEL_EXPORTER_OTLP_ENDPOINT")?;
+    let resource = Resource::builder().with_service_name(service_name.unwrap_or_else(|| "finalgate".to_owned()));
+    opentelemetry::global::set_text_map_propagator(TraceContextPropagator::new());
+    Ok(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build())
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.0.take().map(|provider| provider.shutdown()) {
+            tracing::warn!(%error, "the last traces were not exported");
+        }
+    }
+}
