@@ -1,5 +1,7 @@
 //! Commands that configure a gate, and test a configuration.
 
+mod scenarios;
+
 use std::path::PathBuf;
 
 use super::{Context, Exit, printable, render};
@@ -20,6 +22,9 @@ pub enum Command {
         /// Also undo the suspension, removal or revocation of what the manifest lists
         #[arg(long)]
         reinstate: bool,
+        /// Apply only if the scenarios under PATH pass
+        #[arg(long, value_name = "PATH")]
+        test: Option<PathBuf>,
     },
     /// Import and list tools
     #[command(subcommand)]
@@ -27,6 +32,13 @@ pub enum Command {
     /// Publish and compare policies
     #[command(subcommand)]
     Policy(Policy),
+    /// Run a scenario file, or every *.test.toml under a directory; needs no server
+    Test {
+        path: PathBuf,
+        /// Also write the results as JUnit XML
+        #[arg(long, value_name = "FILE")]
+        junit: Option<PathBuf>,
+    },
 }
 
 #[derive(clap::Subcommand)]
@@ -75,8 +87,11 @@ impl Command {
 
     async fn attempt(self, context: &Context) -> anyhow::Result<Exit> {
         match self {
-            Self::Apply { file, mode, reinstate } => {
+            Self::Apply { file, mode, reinstate, test } => {
                 let manifest = Manifest::read(&file)?;
+                if let Some(path) = test {
+                    scenarios::pass_first(&file, &path).await?;
+                }
                 apply(context, &manifest, mode, reinstate).await
             }
             Self::Tools(Tools::Import { file, connection, trust_hints, mode }) => {
@@ -87,6 +102,7 @@ impl Command {
             Self::Policy(Policy::Publish { file, mode }) => {
                 apply(context, &Manifest::of_policy(&file)?, mode, false).await
             }
+            Self::Test { path, junit } => scenarios::test(context, &path, junit.as_deref()).await,
         }
     }
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use jiff::tz::TimeZoneDatabase;
+
 use super::{
     contracts::{CALL_KEYS, check_key},
     items::{CENTURY, distinct, known, required, segment},
-    matches, warn_of_idle_patterns, wrong,
+    warn_of_idle_patterns, wrong,
 };
 use crate::{
-    model::{Result, Span, limits},
+    model::{Result, Span, any_matches, limits},
     pb::{Budget, Calendar, Contract, Measure},
     policy::Tool,
 };
@@ -42,7 +44,7 @@ pub fn check(budget: &Budget) -> Result<()> {
         (is_gauge && has_calendar, "calendar", "concurrency is counted at each moment, not in a window"),
         (has_zone && !has_calendar, "time_zone", "only a `calendar` has a time zone"),
         (
-            has_zone && jiff::tz::TimeZone::get(&budget.time_zone).ok().is_none_or(|zone| zone.is_unknown()),
+            has_zone && TimeZoneDatabase::bundled().get(&budget.time_zone).ok().is_none_or(|zone| zone.is_unknown()),
             "time_zone",
             "is not an IANA time zone, such as \"Europe/Paris\"",
         ),
@@ -50,12 +52,17 @@ pub fn check(budget: &Budget) -> Result<()> {
     faults.into_iter().find(|(applies, ..)| *applies).map_or(Ok(()), |(_, field, fault)| Err(wrong(field, fault)))
 }
 
+/// Whether what was charged under `old` still counts under `new`.
+pub fn same_counters(old: &Budget, new: &Budget) -> bool {
+    Budget { limit: new.limit, tools: new.tools.clone(), ..old.clone() } == *new
+}
+
 /// Refuses a budget that a tool could never be charged to, and warns of one that counts less than it seems to.
 pub fn fit(budget: &Budget, tools: &[Arc<Tool>], warnings: &mut Vec<String>) -> Result<()> {
     let item = format!("budget {:?}", budget.name);
     warn_of_idle_patterns(&item, &budget.tools, tools, warnings);
     let named = (tools.iter().map(|tool| (tool.mapping.tool.as_str(), tool.contract())))
-        .filter(|(name, _)| budget.tools.is_empty() || budget.tools.iter().any(|pattern| matches(pattern, name)));
+        .filter(|(name, _)| budget.tools.is_empty() || any_matches(&budget.tools, name));
     let (covered, costless): (Vec<_>, Vec<_>) =
         named.partition(|(_, contract)| budget.measure() != Measure::Cost || contract.costs.contains_key(&budget.unit));
     if budget.measure() == Measure::Cost && covered.is_empty() {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use prost::Message;
 use serde_json::Value;
 
-use super::{Place, changes::fields, contracts, matches, warn_of_idle_patterns, wrong};
+use super::{Place, changes::fields, contracts, warn_of_idle_patterns, wrong};
 use crate::{
-    model::{Error, Result, limits},
+    model::{Error, Result, any_matches, limits},
     pb::{self, ConsentMode, Contract, EffectClass},
     policy::Tool,
 };
@@ -89,8 +89,7 @@ fn has_hint(tool: &pb::ToolDefinition, hint: &str) -> bool {
 impl<'a> Layers<'a> {
     fn of(definition: &'a pb::ToolDefinition, configuration: &'a pb::Configuration) -> Self {
         let is_member = |group: &&pb::Group| {
-            group.tools.iter().any(|pattern| matches(pattern, &definition.name))
-                || group.hints.iter().any(|hint| has_hint(definition, hint))
+            any_matches(&group.tools, &definition.name) || group.hints.iter().any(|hint| has_hint(definition, hint))
         };
         let groups = configuration.groups.iter().filter(is_member).collect();
         Self { definition, groups, own: configuration.contracts.get(&definition.name) }

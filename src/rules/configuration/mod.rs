@@ -9,13 +9,13 @@ mod owners;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 pub use mappings::resolved;
 use prost::Message;
 
 use crate::{
-    model::{Error, Result, limits},
+    model::{Error, Result, any_matches, limits},
     pb,
     policy::{Policy, Tool},
 };
@@ -56,6 +56,9 @@ pub fn plan(current: &pb::Configuration, manifest: &pb::Manifest) -> Result<Plan
     for budget in &configuration.budgets {
         let place = Place::listed("budget", &budget.name, manifest.budgets.iter().map(|it| &it.name));
         budgets::fit(budget, &tools, &mut warnings).map_err(|error| place.blame(error))?;
+        if current.budgets.iter().any(|old| old.name == budget.name && !budgets::same_counters(old, budget)) {
+            warnings.push(format!("budget {:?}: its counters change, and may start again from zero", budget.name));
+        }
     }
     let policy = compile_policy(&configuration, manifest, &tools, &mut warnings)?;
     let changes = changes::between(current, &configuration);
@@ -130,12 +133,10 @@ fn wrong(field: &str, message: impl Into<String>) -> Error {
     Error::new(pb::ErrorReason::InvalidConfiguration, message).at(field)
 }
 
-fn matches(pattern: &str, name: &str) -> bool {
-    wildmatch::WildMatchPattern::<'*', '\0'>::new(pattern).matches(name)
-}
-
 /// A pattern that matches nothing is usually misspelt, and then its group or budget guards less than it seems to.
 fn warn_of_idle_patterns(item: &str, patterns: &[String], tools: &[Arc<Tool>], warnings: &mut Vec<String>) {
-    let idle = patterns.iter().filter(|pattern| !tools.iter().any(|tool| matches(pattern, &tool.mapping.tool)));
+    let idle = patterns
+        .iter()
+        .filter(|pattern| !tools.iter().any(|tool| any_matches(slice::from_ref(*pattern), &tool.mapping.tool)));
     warnings.extend(idle.map(|pattern| format!("{item}: {pattern:?} matches no tool")));
 }

@@ -201,6 +201,16 @@ fn a_guard_that_guards_nothing_is_warned_of() {
 }
 
 #[test]
+fn a_change_that_restarts_a_budget_is_warned_of() {
+    let manifest = |limit: u32, per: &str| {
+        json!({"policy": PERMIT, "tools": [tool("t")],
+               "budgets": [{"name": "b", "measure": "MEASURE_CALLS", "limit": limit, "per": [per]}]})
+    };
+    assert_eq!(apply(&[manifest(5, "run"), manifest(3, "run")]).unwrap().warnings, [""; 0]);
+    assert!(apply(&[manifest(5, "run"), manifest(5, "tool")]).unwrap().warnings[0].contains("from zero"));
+}
+
+#[test]
 fn a_change_says_what_differs_and_applying_again_changes_nothing() {
     let manifest = |limit: u32, consent: &str| {
         json!({"name": "a", "tools": [tool("t")], "contracts": {"t": {"consent": consent}}, "policy": PERMIT,

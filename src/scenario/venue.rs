@@ -1,0 +1,68 @@
+//! Where a scenario is played: a gate of its own on virtual time, or a real one.
+
+use std::{future, io, sync::Arc, time::SystemTime};
+
+use hyper_util::rt::TokioIo;
+use tokio_stream::StreamExt;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Endpoint;
+
+use super::{Failure, Scenario, play};
+use crate::{
+    Client, grpc,
+    manifest::Mistake,
+    model::{Error, Result, Span, Time},
+    rules::Keys,
+    service::{Founding, Service, generate_key},
+    store::{Memory, Store},
+};
+
+const TENANT: &str = "scenario";
+
+pub enum Clock {
+    Virtual(Arc<Memory>, Service),
+    /// This machine's, which the gate's database must share. The gate sweeps when it likes.
+    Real,
+}
+
+impl Clock {
+    pub(super) fn now(&self) -> Time {
+        match self {
+            Self::Virtual(memory, _) => memory.now(),
+            Self::Real => Time::seconds(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().into(),
+        }
+    }
+
+    pub(super) async fn wait(&self, length: Span, sweep: bool) -> Result<()> {
+        match self {
+            Self::Virtual(memory, service) => {
+                memory.advance(length);
+                if sweep {
+                    service.sweep(TENANT).await?;
+                }
+            }
+            Self::Real => tokio::time::sleep(length.into()).await,
+        }
+        Ok(())
+    }
+}
+
+/// Plays `scenario` against a new gate in memory, through a pipe: no database, no socket and no waiting.
+pub async fn simulate(scenario: &Scenario) -> Result<(), Failure> {
+    let failed = |error: Error| Mistake::new(format!("the gate did not start: {error}"));
+    let memory = Memory::new(scenario.start);
+    let service = Service::new(Store::Memory(memory.clone()), Keys::parse(&generate_key()).map_err(failed)?);
+    let tokens = service.create_tenant(Founding::dev(TENANT)).await.map_err(failed)?;
+
+    let (near, far) = tokio::io::duplex(64 << 10);
+    let shutdown = CancellationToken::new();
+    let incoming = tokio_stream::once(Ok(far)).chain(tokio_stream::pending());
+    tokio::spawn(grpc::serve_on(service.clone(), incoming, shutdown.clone()));
+    let _serving = shutdown.drop_guard();
+    let mut near = Some(TokioIo::new(near));
+    let connector = tower::service_fn(move |_| future::ready(near.take().ok_or(io::Error::other("the pipe closed"))));
+    let channel = Endpoint::from_static("http://scenario").connect_with_connector_lazy(connector);
+
+    let admin = Client::on(channel, tokens.first().map_or("", String::as_str)).map_err(failed)?;
+    play(scenario, admin, &Clock::Virtual(memory, service)).await
+}
