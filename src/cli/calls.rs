@@ -16,7 +16,7 @@ use crate::{client, model::Span, pb};
 pub enum Command {
     /// Store a call as an intent, and ask for consent if it needs any. Exits as the advisory decision
     Prepare(Prepare),
-    /// Run every check now. If it exits with 0, execute the call and report
+    /// Run every check now and, if they all hold, print the call to execute
     Gate(Gate),
 }
 

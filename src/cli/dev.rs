@@ -77,7 +77,12 @@ impl Dev {
         forget_pgoptions()?;
         let _telemetry = Telemetry::start(serve::LOG_FILTER)?;
         let dir = path::absolute(&self.dir)?;
+        let new_dir = !dir.exists();
         let _lock = devdb::occupy(&dir)?;
+        if new_dir {
+            // It holds secrets, and is often made inside a checkout.
+            fs::write(dir.join(".gitignore"), "*\n")?;
+        }
         let (env_file, founded_file) = (dir.join("env"), dir.join("tenant.json"));
         remove_stale(&env_file)?;
         let listener = self.listen.bind().await?;
@@ -106,7 +111,8 @@ impl Dev {
         let stop = serve::stop_signal()?;
         devdb::write_private(&env_file, &environment(&url, &database_url, &founded.tokens))?;
         let env_file = env_file.to_string_lossy();
-        context.print(&json!({ "url": url, "env": env_file }), |_| greeting(&url, &env_file, first_start))?;
+        // It doesn't stop because nobody reads its output.
+        let _ = context.print(&json!({ "url": url, "env": env_file }), |_| greeting(&url, &env_file, first_start));
         gate.serve_until(async {
             tokio::select! {
                 () = stop => Ok(Exit::Done),

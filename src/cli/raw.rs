@@ -52,6 +52,7 @@ impl Call {
         let role = match (service.name(), method.name()) {
             ("AdminService", _) | (_, "SetFacts") => "ADMIN",
             ("ReviewService", _) => "REVIEWER",
+            (_, "WatchRuns" | "WaitIntent") => "WORKER",
             ("AuditService", _) => "AUDITOR",
             _ => "WORKER",
         };

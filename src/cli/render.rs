@@ -165,7 +165,7 @@ fn advice(action: pb::NextAction) -> String {
     use pb::NextAction::*;
     let how = match action {
         Unspecified => return String::new(),
-        None => "nothing is left to do",
+        None => return "nothing is left to do".to_owned(),
         PrepareAgain => "`finalgate prepare --replaces INTENT` makes a new intent",
         Stop => "don't try this call again",
         RequestScope => "ask the requester or an admin for wider authority",

@@ -124,7 +124,8 @@ impl Command {
                 let (keys, listener) = (keys()?, listen.bind().await?);
                 let gate = Gate::start(Service::new(store().await?, keys), listener)?;
                 let stop = stop_signal()?;
-                context.print(&json!({ "url": gate.url }), |_| format!("listening on {}", gate.url))?;
+                // A server doesn't stop because nobody reads its output.
+                let _ = context.print(&json!({ "url": gate.url }), |_| format!("listening on {}", gate.url));
                 gate.serve_until(async {
                     stop.await;
                     Ok(())

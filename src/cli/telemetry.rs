@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::SdkTracerProvider};
-use tracing::Level;
+use tracing::{Level, Subscriber};
 use tracing_subscriber::{
     EnvFilter, Layer,
     filter::{FilterExt, Targets, filter_fn},
@@ -25,23 +25,25 @@ impl Telemetry {
     /// Logs what `RUST_LOG`, or else `default_filter`, asks for. Exports traces if an OTLP endpoint is set.
     pub fn start(default_filter: &str) -> Result<Self> {
         let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let wanted = EnvFilter::builder().parse_lossy(set("RUST_LOG").as_deref().unwrap_or(default_filter));
-        // With no layer interested in it, the span of an RPC is never made.
-        let not_rpc_spans = filter_fn(|site| !(site.is_span() && site.target() == RPC_SPANS));
-        let logs = (tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal()))
-            .log_internal_errors(false)
-            .with_filter(not_rpc_spans.and(wanted));
-
         let provider = set("OTEL_EXPORTER_OTLP_ENDPOINT").map(|_| provider(set("OTEL_SERVICE_NAME"))).transpose()?;
-        let traces = provider.as_ref().map(|provider| {
-            let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("finalgate"));
-            layer.with_filter(Targets::new().with_target("finalgate", Level::INFO))
-        });
-        // An absent layer would count as interested in every span.
-        let layers: Vec<_> = [logs.boxed()].into_iter().chain(traces.map(Layer::boxed)).collect();
-        tracing_subscriber::registry().with(layers).try_init()?;
+        subscriber(set("RUST_LOG").as_deref().unwrap_or(default_filter), provider.as_ref()).try_init()?;
         Ok(Self(provider))
     }
+}
+
+fn subscriber(log_filter: &str, provider: Option<&SdkTracerProvider>) -> impl Subscriber + use<> {
+    // With no layer interested in it, the span of an RPC is never made.
+    let not_rpc_spans = filter_fn(|site| !(site.is_span() && site.target() == RPC_SPANS));
+    let logs = (tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal()))
+        .log_internal_errors(false)
+        .with_filter(not_rpc_spans.and(EnvFilter::builder().parse_lossy(log_filter)));
+    let traces = provider.map(|provider| {
+        let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("finalgate"));
+        layer.with_filter(Targets::new().with_target("finalgate", Level::INFO))
+    });
+    // An absent layer would count as interested in every span.
+    let layers: Vec<_> = [logs.boxed()].into_iter().chain(traces.map(Layer::boxed)).collect();
+    tracing_subscriber::registry().with(layers)
 }
 
 fn provider(service_name: Option<String>) -> Result<SdkTracerProvider> {
@@ -57,5 +59,21 @@ impl Drop for Telemetry {
         if let Some(Err(error)) = self.0.take().map(|provider| provider.shutdown()) {
             tracing::warn!(%error, "the last traces were not exported");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_span_of_an_rpc_is_made_only_for_an_exporter() {
+        let made = |provider| {
+            let span = || !tracing::info_span!(target: RPC_SPANS, "rpc").is_disabled();
+            tracing::subscriber::with_default(subscriber("trace", provider), span)
+        };
+        let provider = SdkTracerProvider::builder().build();
+        assert!(!made(None));
+        assert!(made(Some(&provider)));
     }
 }
