@@ -136,18 +136,18 @@ pub fn intent(view: &pb::IntentView) -> String {
         .text()
 }
 
-fn pin(pin: &pb::Pin) -> String {
+pub fn pin(pin: &pb::Pin) -> String {
     format!("{} ({}): {} at {:?}", pin.name, words(pin.kind()), pin.resource, pin.revision)
 }
 
-fn requirement(it: &pb::Requirement) -> String {
+pub fn requirement(it: &pb::Requirement) -> String {
     if it.role.is_empty() {
         return "the requester".to_owned();
     }
     format!("{}{} with the role {}", it.quorum.max(1), if it.independent { " independent" } else { "" }, it.role)
 }
 
-fn review(it: &pb::Review) -> String {
+pub fn review(it: &pb::Review) -> String {
     let note = if it.note.is_empty() { String::new() } else { format!(": {}", it.note) };
     format!("{} by {} at {}{note}", words(it.choice()), it.reviewer, time(it.at))
 }

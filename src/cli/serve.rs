@@ -122,7 +122,11 @@ impl Command {
             Self::Serve(listen) => {
                 let _telemetry = Telemetry::start(LOG_FILTER)?;
                 let (keys, listener) = (keys()?, listen.bind().await?);
-                let gate = Gate::start(Service::new(store().await?, keys), listener)?;
+                let mut service = Service::new(store().await?, keys);
+                if let Some(url) = env::var("FINALGATE_AUDIT_DATABASE_URL").ok().filter(|url| !url.is_empty()) {
+                    service = service.with_audit_database(&url).context("FINALGATE_AUDIT_DATABASE_URL")?;
+                }
+                let gate = Gate::start(service, listener)?;
                 let stop = stop_signal()?;
                 // A server doesn't stop because nobody reads its output.
                 let _ = context.print(&json!({ "url": gate.url }), |_| format!("listening on {}", gate.url));

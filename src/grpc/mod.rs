@@ -1,5 +1,6 @@
 //! The gRPC server. It carries requests to the service, and does nothing else.
 
+mod audit;
 mod unary;
 
 use std::time::Duration;
@@ -18,8 +19,8 @@ use tonic::transport::{
 use crate::{
     model::{Error, Result},
     pb::{
-        self, admin_service_server::AdminServiceServer, gate_service_server::GateServiceServer,
-        review_service_server::ReviewServiceServer,
+        self, admin_service_server::AdminServiceServer, audit_service_server::AuditServiceServer,
+        gate_service_server::GateServiceServer, review_service_server::ReviewServiceServer,
     },
     service::Service,
 };
@@ -50,6 +51,7 @@ where
     health.set_serving::<GateServiceServer<Service>>().await;
     health.set_serving::<ReviewServiceServer<Service>>().await;
     health.set_serving::<AdminServiceServer<Service>>().await;
+    health.set_serving::<AuditServiceServer<audit::Audit>>().await;
 
     let server = Server::builder()
         .max_concurrent_streams(1024)
@@ -58,6 +60,7 @@ where
         .add_service(reflection().build_v1alpha().map_err(|error| failed(&error))?)
         .add_service(GateServiceServer::new(service.clone()))
         .add_service(ReviewServiceServer::new(service.clone()))
+        .add_service(AuditServiceServer::new(audit::Audit { service: service.clone(), shutdown: shutdown.clone() }))
         .add_service(AdminServiceServer::new(service))
         .serve_with_incoming_shutdown(incoming, shutdown.cancelled());
     let deadline = async {

@@ -24,6 +24,8 @@ always_present! {
     Intent: consequence -> Consequence;
     Intent: evaluated -> Evaluated;
     Intent: effect -> Effect;
+    super::pb::Decision: case -> super::pb::Case;
+    super::pb::Decision: judgement -> super::pb::Judgement;
     super::pb::Case: intent -> Intent;
     super::pb::Case: run -> super::pb::Run;
     super::pb::Case: presented -> super::pb::Presented;

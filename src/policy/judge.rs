@@ -81,6 +81,11 @@ impl Policy {
         judgement
     }
 
+    /// A rule as it was written, by the name that a judgement gives it.
+    pub fn rule_text(&self, name: &str) -> Option<&str> {
+        self.rules.iter().find(|rule| rule.name == name)?.written.loc()?.snippet()
+    }
+
     /// Whether the judgement of a call to this tool can change with the time alone.
     pub fn reads_time(&self, tool: &Tool) -> bool {
         self.slice(tool).reads_time

@@ -1,9 +1,11 @@
 //! The operations, each taking a caller. Every transport goes through here.
 
+mod audit;
 mod operations;
 
 use std::sync::Arc;
 
+pub use audit::Streamed;
 pub use operations::Operation;
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +25,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Service {
     engine: Arc<Engine>,
+    audit: Arc<Result<audit::Audit>>,
 }
 
 /// 32 random bytes in hexadecimal: a key for [`Keys::parse`], or a token's secret.
@@ -32,7 +35,7 @@ pub fn generate_key() -> String {
 
 impl Service {
     pub fn new(store: Store, keys: Keys) -> Self {
-        Self { engine: Engine::new(store, keys) }
+        Self { audit: Arc::new(audit::Audit::new(&store, &keys)), engine: Engine::new(store, keys) }
     }
 
     pub fn store(&self) -> &Store {
@@ -52,7 +55,7 @@ impl Service {
 
     /// Does the gate's own work until `shutdown`.
     pub async fn run_background(&self, shutdown: CancellationToken) {
-        shutdown.run_until_cancelled(self.engine.keep_sweeping()).await;
+        shutdown.run_until_cancelled(async { tokio::join!(self.engine.keep_sweeping(), self.keep_sealing()) }).await;
     }
 
     /// Deals with all that is due in one tenant.

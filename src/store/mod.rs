@@ -1,5 +1,6 @@
 //! Where state is kept: Postgres, or its twin in memory. A store loads and commits, and knows no rule.
 
+pub mod audit;
 mod memory;
 mod postgres;
 

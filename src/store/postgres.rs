@@ -52,7 +52,13 @@ impl Postgres {
         };
 
         let mut first = options.connect().await.map_err(|error| at_start("connect to the database", &error))?;
-        sqlx::migrate!().run(&mut first).await.map_err(|error| at_start("migrate the database", &error))?;
+        // Even a migration with nothing to do needs rights that a gate's role should not have.
+        let applied = sqlx::query_scalar("select checksum from _sqlx_migrations where success order by version");
+        let applied: Vec<Vec<u8>> = applied.fetch_all(&mut first).await.unwrap_or_default();
+        let migrations = sqlx::migrate!();
+        if !migrations.iter().map(|migration| &*migration.checksum).eq(&applied) {
+            migrations.run(&mut first).await.map_err(|error| at_start("migrate the database", &error))?;
+        }
         first.close().await.map_err(failure)?;
 
         let pool = PgPoolOptions::new()

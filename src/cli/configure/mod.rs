@@ -67,6 +67,8 @@ pub enum Policy {
         #[command(flatten)]
         mode: Mode,
     },
+    /// Show which recorded calls a Cedar file would answer otherwise, without publishing it
+    Diff(Box<super::audit::Diff>),
 }
 
 #[derive(clap::Args)]
@@ -99,6 +101,7 @@ impl Command {
                 apply(context, &manifest, mode, false).await
             }
             Self::Tools(Tools::List) => list_tools(context).await,
+            Self::Policy(Policy::Diff(diff)) => diff.run(context).await,
             Self::Policy(Policy::Publish { file, mode }) => {
                 apply(context, &Manifest::of_policy(&file)?, mode, false).await
             }

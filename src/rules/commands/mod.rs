@@ -17,6 +17,7 @@ pub mod sweep;
 mod switches;
 pub mod tenants;
 pub mod tokens;
+pub mod watching;
 
 pub use apply::Apply;
 pub use gate::FinalGate;

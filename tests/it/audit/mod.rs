@@ -1,1 +1,7 @@
-//! Tests of audit.
+//! The log as evidence.
+
+mod faults;
+mod index;
+mod made;
+mod sealing;
+mod tree;

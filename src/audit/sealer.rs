@@ -1,0 +1,143 @@
+//! Extends each tenant's tree and index over its new entries, and signs the result.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use super::{
+    checkpoint::{Checkpoint, PublicKeys, Signers},
+    index::{self, Postings},
+    scan::BATCH,
+    tree::{Claim, Edge, Hash},
+};
+use crate::{
+    model::{Error, Result},
+    pb::{RawEntry, Tile},
+    store::audit::{Head, Log, Seal},
+};
+
+/// The pause between two rounds.
+const INTERVAL: Duration = Duration::from_millis(400);
+/// The most reads in one seal, so that its transaction is short however large the entries are.
+const READS: usize = 256;
+
+/// Any number of sealers can work on one database.
+pub struct Sealer {
+    log: Log,
+    signers: Arc<Signers>,
+    /// What this process last signed or built on. The database can be rolled back, and this can't.
+    seen: HashMap<String, (u64, Hash)>,
+    /// The last failure of each tenant that fails, so that it is reported once.
+    failures: HashMap<String, Error>,
+}
+
+/// What one seal adds.
+struct Growth {
+    edge: Edge,
+    tiles: Vec<Tile>,
+    postings: Postings,
+}
+
+impl Sealer {
+    pub fn new(log: Log, signers: Arc<Signers>) -> Self {
+        Self { log, signers, seen: HashMap::new(), failures: HashMap::new() }
+    }
+
+    /// Seals for ever. It is safe to drop at any moment.
+    pub async fn run(mut self) {
+        let signers = self.signers.public_bytes();
+        let mut behind = Vec::new();
+        loop {
+            let mut tenants = self.log.due(&signers, INTERVAL * 3 / 4).await.unwrap_or_default();
+            tenants.append(&mut behind);
+            tenants.sort_unstable();
+            tenants.dedup();
+            for tenant in tenants {
+                match self.seal(&tenant).await {
+                    Ok(unsealed) => {
+                        self.failures.remove(&tenant);
+                        behind.extend((unsealed > 0).then_some(tenant));
+                    }
+                    Err(error) if self.failures.get(&tenant) == Some(&error) => {}
+                    Err(error) => {
+                        tracing::error!(tenant, %error, "the log is not being sealed");
+                        self.failures.insert(tenant, error);
+                    }
+                }
+            }
+            if behind.is_empty() {
+                tokio::time::sleep(INTERVAL).await;
+            }
+        }
+    }
+
+    /// Makes one seal, unless another sealer is making one. Gives how many entries it had to leave for the next.
+    pub async fn seal(&mut self, tenant: &str) -> Result<u64> {
+        let Some((mut seal, head)) = self.log.begin_seal(tenant).await? else { return Ok(0) };
+        let edge = self.trusted_edge(&mut seal, tenant, &head).await?;
+        let mut growth = Growth { edge, tiles: Vec::new(), postings: Postings::default() };
+        let end = head.log_size.min(index::reach(head.size));
+        for _ in 0..READS {
+            let start = growth.edge.size();
+            if start >= end {
+                break;
+            }
+            let entries = seal.range(start..end.min(start + BATCH as u64)).await?.entries;
+            if entries.is_empty() || !entries.iter().zip(start..).all(|(entry, seq)| entry.seq == seq) {
+                return Err(Error::internal(format!("the log has a gap at or soon after entry {start}")));
+            }
+            growth = off_runtime(move || growth.with(&entries)).await?;
+        }
+
+        let Growth { edge, mut tiles, postings } = growth;
+        let first = index::first_replaced(&(head.size..edge.size()));
+        let (replaced, size) = (seal.take_index(first).await?, edge.size());
+        let rows = off_runtime(move || postings.into_rows(&replaced, first..size)).await?;
+        tiles.extend(edge.grown_since(head.size));
+        let checkpoint = self.signers.sign(tenant, size, edge.root())?;
+        seal.commit(size, &checkpoint, &self.signers.public_bytes(), &tiles, &rows).await?;
+        self.seen.insert(tenant.to_owned(), (size, edge.root()));
+        Ok(head.log_size.saturating_sub(size))
+    }
+
+    /// The stored edge, if it is that of a checkpoint which this gate's keys signed, and extends all that this process
+    /// has seen. So whatever is signed next is consistent with both, whatever was done to the tables.
+    async fn trusted_edge(&mut self, seal: &mut Seal<'_>, tenant: &str, head: &Head) -> Result<Edge> {
+        let edge = Edge::load(head.size, &seal.tiles(&Edge::places(head.size)).await?)
+            .ok_or_else(|| Error::internal("the stored tree doesn't end where its checkpoint does"))?;
+        let root = edge.root();
+        if head.size > 0 {
+            let signed = PublicKeys::new(&self.signers.verifier_keys(tenant))?.open(&head.checkpoint)?;
+            if !matches!(signed, Checkpoint { size, root: signed, .. } if (size, signed) == (head.size, root)) {
+                return Err(Error::internal("the stored tree is not the one that its checkpoint signs"));
+            }
+        }
+        if head.log_size < head.size {
+            return Err(Error::internal("the log is shorter than its checkpoint"));
+        }
+        if let Some(&(old_size, old_root)) =
+            self.seen.get(tenant).filter(|seen| seen.0 > 0 && **seen != (head.size, root))
+        {
+            let claim = Claim::Extends { old_size, size: head.size };
+            let proof = claim.prove(&seal.tiles(&claim.places()).await?);
+            if !proof.is_some_and(|proof| claim.holds(&proof, &old_root.0, &root.0)) {
+                return Err(Error::internal(format!("the log no longer extends the checkpoint of size {old_size}")));
+            }
+        }
+        self.seen.insert(tenant.to_owned(), (head.size, root));
+        Ok(edge)
+    }
+}
+
+impl Growth {
+    fn with(mut self, entries: &[RawEntry]) -> Self {
+        for entry in entries {
+            self.edge.push(entry.leaf_hash(), |tile, _| self.tiles.push(tile));
+            self.postings.add(&entry.into());
+        }
+        self
+    }
+}
+
+/// Keeps milliseconds of hashing and sorting from the threads that answer calls.
+pub(super) async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Error::internal("work on the log was cut short"))
+}

@@ -1,0 +1,1 @@
+select name, log_size from tenants where name = any($1)
