@@ -1,6 +1,17 @@
 //! The guarantees, through gRPC.
 
+mod budgets;
+mod consent;
+mod effects;
+mod evidence;
+mod identity;
+mod input;
 mod life;
+mod mappings;
+mod races;
+mod rechecks;
+mod repeats;
+mod tampering;
 pub mod shop;
 
 /// What nearly every test here uses.

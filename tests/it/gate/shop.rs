@@ -15,6 +15,11 @@ use crate::support::{World, message};
 
 pub const PERMIT_ALL: &str = "permit (principal, action, resource);";
 
+/// A contract that asks for no consent.
+pub fn waived() -> Value {
+    json!({"consent": "CONSENT_MODE_WAIVED"})
+}
+
 /// One run of the worker for the reviewer, with the tool `pay`.
 pub struct Shop {
     pub world: World,
@@ -118,6 +123,10 @@ impl Shop {
         ok(self.admin.admin().update_directory(request).await);
     }
 
+    pub async fn set_status(&self, principal: &str, status: &str) {
+        self.directory(message!("statuses": [{"principal": principal, "status": format!("PRINCIPAL_STATUS_{status}")}])).await;
+    }
+
     /// Makes or changes a person, and gives a reviewer's client for them.
     pub async fn person(&self, id: &str, roles: &[&str]) -> Client {
         self.directory(message!("principals": [{"id": id, "roles": roles}])).await;
@@ -185,6 +194,16 @@ impl Shop {
 
     pub async fn report(&self, dispatch: &pb::Dispatch, state: AttemptState) -> IntentState {
         ok(self.worker.gate().report(report_request(dispatch, state)).await).state()
+    }
+
+    pub async fn heartbeat(&self, of: &pb::Dispatch) -> pb::HeartbeatResponse {
+        let request = pb::HeartbeatRequest { intent_id: of.intent_id.clone(), attempt: of.attempt, fence: of.fence };
+        ok(self.worker.gate().heartbeat(request).await)
+    }
+
+    /// How many attempts wait to be reconciled.
+    pub async fn unknown(&self) -> usize {
+        ok(self.admin.admin().list_unknown_attempts(pb::ListUnknownAttemptsRequest::default()).await).attempts.len()
     }
 
     pub async fn view(&self, intent_id: &str) -> pb::IntentView {
