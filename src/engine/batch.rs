@@ -13,6 +13,8 @@ use crate::{
 /// How often a batch is decided again before it is halved, and a lone command before it fails.
 const BATCH_TRIES: u32 = 6;
 const LONE_TRIES: u32 = 30;
+/// Enough to use up a whole pool of dead connections.
+const RECONNECTIONS: u32 = 10;
 /// The large values that a batch of several commands may hold at once.
 const LOADED_BYTES: usize = 16 << 20;
 /// Each load fetches all that the last pass missed, so this is far more than the deepest chain of rows needs.
@@ -25,6 +27,8 @@ enum Attempt {
     /// A guard failed: something that the batch read has changed.
     Stale,
     TooLarge,
+    /// A load failed, so nothing was committed. The connection may be one that died while it was idle.
+    Disconnected(Error),
 }
 
 /// Replies to every job. A batch that keeps failing is halved, so that one bad command fails alone.
@@ -43,15 +47,21 @@ pub(super) async fn run(engine: &Engine, tenant: &str, jobs: Jobs) {
 
 async fn commit(engine: &Engine, tenant: &str, jobs: &mut Jobs) -> Result<()> {
     let mut session = engine.store.session().await?;
-    for tried in 0..if jobs.len() > 1 { BATCH_TRIES } else { LONE_TRIES } {
+    let (mut tried, mut reconnections) = (0, 0..RECONNECTIONS);
+    while tried < if jobs.len() > 1 { BATCH_TRIES } else { LONE_TRIES } {
         // Replicas that collide twice step out of time with each other.
         if tried > 1 {
             tokio::time::sleep(Duration::from_micros(rand::random_range(0..1000 << tried.min(6)))).await;
         }
         match attempt(engine, &mut session, tenant, jobs).await? {
             Attempt::Committed => return Ok(()),
-            Attempt::Stale => tracing::debug!(tenant, jobs = jobs.len(), tried, "a guard failed"),
+            Attempt::Stale => tried += 1,
             Attempt::TooLarge => break,
+            Attempt::Disconnected(error) => {
+                reconnections.next().ok_or(error)?;
+                drop(session);
+                session = engine.store.session().await?;
+            }
         }
     }
     Err(Error::new(ErrorReason::Contended, "other writers kept changing what the request read"))
@@ -69,7 +79,10 @@ async fn attempt(engine: &Engine, session: &mut Session<'_>, tenant: &str, jobs:
 
     let (mut snapshot, mut held) = (Snapshot::new(rand::random()), 0);
     for _ in 0..LOADS {
-        let loaded = session.load(tenant, &wants).await?;
+        let loaded = match session.load(tenant, &wants).await {
+            Err(error) if error.reason == ErrorReason::Unavailable => return Ok(Attempt::Disconnected(error)),
+            loaded => loaded?,
+        };
         snapshot.absorb(wants, loaded);
         for job in jobs.iter_mut() {
             job.decide(Tx::new(tenant, &engine.keys, &engine.library, &mut snapshot));
