@@ -48,7 +48,10 @@ async fn money_is_counted_exactly_and_what_cannot_be_is_denied(world: World) {
         assert_eq!(shop.call(json!({"amount": amount})).await.reasons(), [Reason::CostInvalid], "{amount}");
     }
     let denial = shop.call(json!({"amount": 0.02})).await;
-    assert_eq!((denial.reasons(), denial.verdict().next_action()), (vec![Reason::BudgetExhausted], pb::NextAction::RequestBudget));
+    assert_eq!(
+        (denial.reasons(), denial.verdict().next_action()),
+        (vec![Reason::BudgetExhausted], pb::NextAction::RequestBudget)
+    );
     assert_eq!(shop.call(json!({"amount": 0.01})).await.outcome(), Outcome::Allow);
 }
 
@@ -72,7 +75,11 @@ async fn each_ending_gives_back_what_was_not_used(world: World) {
         for state in [AttemptState::Failed, AttemptState::Unknown, AttemptState::Succeeded] {
             let before = used(&shop).await;
             let dispatch = shop.call(json!({"amount": 5})).await.dispatch.unwrap();
-            ok(shop.worker.gate().report(pb::ReportRequest { duration: Some(Span::micros(7000)), ..report_request(&dispatch, state) }).await);
+            ok(shop
+                .worker
+                .gate()
+                .report(pb::ReportRequest { duration: Some(Span::micros(7000)), ..report_request(&dispatch, state) })
+                .await);
             charged.push(used(&shop).await - before);
         }
         assert_eq!(charged, expected, "{measure}");
@@ -83,22 +90,27 @@ async fn a_retry_costs_an_attempt_and_not_a_second_effect(world: World) {
     let mut retryable = contract();
     retryable["idempotencyKeys"] = json!(true);
     let limits = [("ATTEMPTS", 3), ("EFFECTS", 1), ("CALLS", 1), ("CONCURRENCY", 1)];
-    let budgets = limits.map(|(measure, limit)| json!({"name": measure, "measure": format!("MEASURE_{measure}"), "limit": limit}));
+    let budgets = limits
+        .map(|(measure, limit)| json!({"name": measure, "measure": format!("MEASURE_{measure}"), "limit": limit}));
     let shop = Shop::open(world, retryable, json!({"budgets": budgets})).await;
     let intent = shop.prepare(json!({"amount": 1})).await;
     for state in [AttemptState::Failed, AttemptState::Unknown, AttemptState::Failed] {
         shop.report(&shop.allowed(&intent).await, state).await;
     }
-    let subjects = |it: pb::FinalGateResponse| it.decision.unwrap().reasons.into_iter().map(|it| it.subject).collect::<Vec<_>>();
+    let subjects =
+        |it: pb::FinalGateResponse| it.decision.unwrap().reasons.into_iter().map(|it| it.subject).collect::<Vec<_>>();
     assert_eq!(subjects(shop.gate(&intent).await), ["ATTEMPTS"]);
     assert_eq!(subjects(shop.call(json!({"amount": 2})).await).len(), 4);
 }
 
 async fn a_report_of_actual_use_always_commits_even_past_the_limit(world: World) {
     let shop = Shop::open(world, contract(), cap("COST", 1000, json!({}))).await;
-    for (state, actual, total) in [(AttemptState::Succeeded, 30, 30), (AttemptState::Failed, 5, 35), (AttemptState::Succeeded, 5000, 5035)] {
+    for (state, actual, total) in
+        [(AttemptState::Succeeded, 30, 30), (AttemptState::Failed, 5, 35), (AttemptState::Succeeded, 5000, 5035)]
+    {
         let dispatch = shop.call(json!({"amount": 5})).await.dispatch.unwrap();
-        let spent = |cents| pb::ReportRequest { costs: [("cents".into(), cents)].into(), ..report_request(&dispatch, state) };
+        let spent =
+            |cents| pb::ReportRequest { costs: [("cents".into(), cents)].into(), ..report_request(&dispatch, state) };
         assert_eq!(refused(shop.worker.gate().report(spent(-1)).await), ErrorReason::InvalidField);
         ok(shop.worker.gate().report(spent(actual)).await);
         ok(shop.worker.gate().report(spent(actual)).await);
@@ -116,18 +128,26 @@ async fn a_success_that_follows_word_of_a_failure_is_charged_again(world: World)
 }
 
 async fn reads_use_up_an_output_budget(world: World) {
-    let shop = Shop::open(world, json!({"effect": "EFFECT_CLASS_READ"}), cap("OUTPUT", 10, json!({"per": ["run"]}))).await;
+    let shop =
+        Shop::open(world, json!({"effect": "EFFECT_CLASS_READ"}), cap("OUTPUT", 10, json!({"per": ["run"]}))).await;
     for _ in 0..2 {
         let dispatch = shop.call(json!({"amount": 1})).await.dispatch.unwrap();
-        ok(shop.worker.gate().report(pb::ReportRequest { result: "12345".into(), ..report_request(&dispatch, AttemptState::Succeeded) }).await);
+        ok(shop
+            .worker
+            .gate()
+            .report(pb::ReportRequest { result: "12345".into(), ..report_request(&dispatch, AttemptState::Succeeded) })
+            .await);
     }
     assert_eq!(shop.call(json!({"amount": 1})).await.reasons(), [Reason::BudgetExhausted]);
 }
 
 async fn each_value_of_a_key_has_its_own_counter_and_a_call_with_no_value_is_denied(world: World) {
-    let mut shop = Shop::open(world, contract(), cap("CALLS", 1, json!({"per": ["customer", "run", "principal", "tool"]}))).await;
+    let mut shop =
+        Shop::open(world, contract(), cap("CALLS", 1, json!({"per": ["customer", "run", "principal", "tool"]}))).await;
     for _ in 0..2 {
-        for (customer, reasons) in [("a", vec![]), ("b/c", vec![]), ("a", vec![Reason::BudgetExhausted]), ("", vec![Reason::CostInvalid])] {
+        for (customer, reasons) in
+            [("a", vec![]), ("b/c", vec![]), ("a", vec![Reason::BudgetExhausted]), ("", vec![Reason::CostInvalid])]
+        {
             assert_eq!(shop.call(json!({"amount": 1, "customer": customer})).await.reasons(), reasons);
         }
         shop.run = shop.start(&shop.worker, message!()).await;
@@ -140,7 +160,10 @@ async fn a_window_resets_and_says_when_unless_the_call_could_never_fit(world: Wo
     assert_eq!(shop.call(json!({"amount": 1})).await.outcome(), Outcome::Allow);
     let denial = shop.call(json!({"amount": 1})).await;
     assert_eq!(denial.verdict().next_action(), pb::NextAction::RecheckLater);
-    assert_eq!(denial.verdict().recheck_at.unwrap().as_micros(), (shop.now().await.as_micros() / 3_600_000_000 + 1) * 3_600_000_000);
+    assert_eq!(
+        denial.verdict().recheck_at.unwrap().as_micros(),
+        (shop.now().await.as_micros() / 3_600_000_000 + 1) * 3_600_000_000
+    );
     assert_eq!(shop.call(json!({"amount": 2})).await.verdict().recheck_at, None);
     shop.wait(3600).await;
     assert_eq!(shop.call(json!({"amount": 1})).await.outcome(), Outcome::Allow);
@@ -162,7 +185,11 @@ async fn a_claim_disregards_its_own_charge_and_sees_a_lowered_limit(world: World
 async fn a_reservation_holds_room_until_it_is_used_replaced_or_expires(world: World) {
     let shop = Shop::open(world, contract(), cap("COST", 1000, json!({}))).await;
     let reserve = async |key: &str, amount: u32| {
-        let proposal = pb::Proposal { key: key.into(), reserve_for: Some(Span::seconds(60)), ..shop.proposal(json!({"amount": amount})) };
+        let proposal = pb::Proposal {
+            key: key.into(),
+            reserve_for: Some(Span::seconds(60)),
+            ..shop.proposal(json!({"amount": amount}))
+        };
         shop.propose(proposal).await.unwrap()
     };
     let planned = reserve("a", 6).await;

@@ -62,7 +62,10 @@ async fn parallel_calls_get_their_own_answers_in_any_order(world: World) {
         shop.confirm(&shop.reviewer, &calls[0]).await;
         ok(shop.reviewer.review().answer(answer_request(&calls[1], Choice::Decline)).await);
         for index in order {
-            assert_eq!(shop.gate(&calls[index]).await.outcome(), [Outcome::Allow, Outcome::Deny, Outcome::Pending][index]);
+            assert_eq!(
+                shop.gate(&calls[index]).await.outcome(),
+                [Outcome::Allow, Outcome::Deny, Outcome::Pending][index]
+            );
         }
     }
 }
@@ -108,7 +111,10 @@ async fn a_quorum_takes_different_independent_people(world: World) {
     let requester = shop.person("reviewer", &["manager"]).await;
     let (ann, bob) = (shop.person("ann", &["manager"]).await, shop.person("bob", &["manager"]).await);
     let intent = shop.prepare(json!({"amount": 1})).await;
-    assert_eq!(refused(requester.review().answer(answer_request(&intent, Choice::Confirm)).await), ErrorReason::NotEntitled);
+    assert_eq!(
+        refused(requester.review().answer(answer_request(&intent, Choice::Confirm)).await),
+        ErrorReason::NotEntitled
+    );
     assert_eq!(shop.confirm(&ann, &intent).await.outcome(), Outcome::Pending);
     assert_eq!(shop.confirm(&ann, &intent).await.outcome(), Outcome::Pending);
     assert_eq!(shop.confirm(&bob, &intent).await.outcome(), Outcome::Allow);
@@ -125,7 +131,9 @@ async fn the_contract_and_each_rule_must_all_be_satisfied(world: World) {
 
 async fn a_scoped_role_answers_only_for_its_own_customer(world: World) {
     let derived = json!({"customer": {"expression": "args.customer", "type": "VALUE_TYPE_STRING"}});
-    let shop = Shop::open(world, json!({"derived": derived, "ask": {"role": "manager", "scope": "customer"}}), json!({})).await;
+    let shop =
+        Shop::open(world, json!({"derived": derived, "ask": {"role": "manager", "scope": "customer"}}), json!({}))
+            .await;
     let (ann, bob) = (shop.person("ann", &["manager:acme"]).await, shop.person("bob", &["manager", "manager:b"]).await);
     let intent = shop.prepare(json!({"amount": 1, "customer": "acme"})).await;
     assert_eq!(ok(bob.review().list_questions(pb::ListQuestionsRequest::default()).await).intents, []);
@@ -200,7 +208,9 @@ async fn a_caller_can_ask_for_consent_that_nothing_else_requires(world: World) {
 }
 
 async fn consent_never_lifts_a_default_deny(world: World) {
-    let shop = Shop::open(world, json!({}), json!({"policy": r#"@ask("manager") forbid (principal, action, resource);"#})).await;
+    let shop =
+        Shop::open(world, json!({}), json!({"policy": r#"@ask("manager") forbid (principal, action, resource);"#}))
+            .await;
     let intent = shop.prepare(json!({"amount": 1})).await;
     assert_eq!(intent.reasons(), [Reason::NoPermit]);
     assert_eq!(shop.view(&intent.intent_id).await.question, None);
@@ -221,7 +231,8 @@ async fn a_revoked_receipt_stops_even_a_queued_attempt(world: World) {
 async fn a_receipt_lasts_for_the_shortest_time_that_anyone_gave(world: World) {
     let shop = Shop::open(world, json!({"ask": {"expires": "100s"}}), json!({})).await;
     let (ruled, shortened) = (shop.approved(json!({"amount": 1})).await, shop.prepare(json!({"amount": 2})).await);
-    let request = pb::AnswerRequest { valid_for: Some(Span::seconds(30)), ..answer_request(&shortened, Choice::Confirm) };
+    let request =
+        pb::AnswerRequest { valid_for: Some(Span::seconds(30)), ..answer_request(&shortened, Choice::Confirm) };
     ok(shop.reviewer.review().answer(request).await);
     shop.wait(50).await;
     assert_eq!(shop.gate(&shortened).await.reasons(), [Reason::ConsentExpired]);
@@ -278,19 +289,31 @@ async fn a_swept_question_cancels_a_persisted_run_and_leaves_a_live_one(world: W
 async fn an_edit_is_a_new_intent_that_passes_every_check_and_that_the_worker_finds_under_its_key(world: World) {
     let policy = "permit (principal, action, resource) when { context.args.amount < 100 };";
     let shop = Shop::open(world, json!({}), json!({"policy": policy})).await;
-    let proposal = pb::Proposal { key: "step".to_owned(), configuration: [("k".into(), "v".into())].into(), ..shop.proposal(json!({"amount": 90})) };
+    let proposal = pb::Proposal {
+        key: "step".to_owned(),
+        configuration: [("k".into(), "v".into())].into(),
+        ..shop.proposal(json!({"amount": 90}))
+    };
     let original = shop.propose(proposal.clone()).await.unwrap();
-    let edit = |of: &pb::PrepareResponse, arguments: &str| -> pb::EditRequest { message!("intentId": of.intent_id, "digest": of.digest, "arguments": arguments) };
-    assert_eq!(refused(shop.reviewer.review().edit(edit(&original, r#"{"amont":5}"#)).await), ErrorReason::SchemaViolation);
+    let edit = |of: &pb::PrepareResponse, arguments: &str| -> pb::EditRequest {
+        message!("intentId": of.intent_id, "digest": of.digest, "arguments": arguments)
+    };
+    assert_eq!(
+        refused(shop.reviewer.review().edit(edit(&original, r#"{"amont":5}"#)).await),
+        ErrorReason::SchemaViolation
+    );
     let edited = ok(shop.reviewer.review().edit(edit(&original, r#"{"amount":50}"#)).await);
     assert_eq!(edited.outcome(), Outcome::Pending);
 
-    let old = shop.send(pb::FinalGateRequest { configuration: proposal.configuration.clone(), ..gate_request(&original) }).await;
+    let old = shop
+        .send(pb::FinalGateRequest { configuration: proposal.configuration.clone(), ..gate_request(&original) })
+        .await;
     assert_eq!((old.reasons()[0], &old.verdict().superseded_by), (Reason::Superseded, &edited.intent_id));
     let found = shop.propose(proposal.clone()).await.unwrap();
     assert_eq!((&found.intent_id, &found.digest), (&edited.intent_id, &edited.digest));
     shop.confirm(&shop.reviewer, &found).await;
-    let allowed = shop.send(pb::FinalGateRequest { configuration: proposal.configuration, ..gate_request(&found) }).await;
+    let allowed =
+        shop.send(pb::FinalGateRequest { configuration: proposal.configuration, ..gate_request(&found) }).await;
     assert_eq!(allowed.dispatch.unwrap().arguments, r#"{"amount":50}"#);
 
     let other = shop.prepare(json!({"amount": 1})).await;
@@ -301,7 +324,8 @@ async fn whoever_edits_a_call_is_not_independent_of_it(world: World) {
     let shop = Shop::open(world, waived(), asking(r#"@ask("manager") @independent"#)).await;
     let (ann, bob) = (shop.person("ann", &["manager"]).await, shop.person("bob", &["manager"]).await);
     let intent = shop.prepare(json!({"amount": 1})).await;
-    let request: pb::EditRequest = message!("intentId": intent.intent_id, "digest": intent.digest, "arguments": r#"{"amount":9}"#);
+    let request: pb::EditRequest =
+        message!("intentId": intent.intent_id, "digest": intent.digest, "arguments": r#"{"amount":9}"#);
     let pb::EditResponse { intent_id, digest, decision } = ok(ann.review().edit(request).await);
     let edited = pb::PrepareResponse { intent_id, digest, decision };
     assert_eq!(refused(ann.review().answer(answer_request(&edited, Choice::Confirm)).await), ErrorReason::NotEntitled);

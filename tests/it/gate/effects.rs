@@ -27,8 +27,14 @@ fn contract(more: Value) -> Value {
     contract
 }
 
-async fn reconcile(by: &Client, of: &pb::Dispatch, state: AttemptState, status_query: bool) -> Result<IntentState, Error> {
-    let request: pb::ReconcileRequest = message!("intentId": of.intent_id, "attempt": of.attempt, "state": state, "statusQuery": status_query);
+async fn reconcile(
+    by: &Client,
+    of: &pb::Dispatch,
+    state: AttemptState,
+    status_query: bool,
+) -> Result<IntentState, Error> {
+    let request: pb::ReconcileRequest =
+        message!("intentId": of.intent_id, "attempt": of.attempt, "state": state, "statusQuery": status_query);
     answer(by.gate().reconcile(request).await).map(|response| response.state())
 }
 
@@ -41,7 +47,11 @@ async fn a_derived_effect_happens_once_across_runs_and_another_run_learns_only_w
     let mut shop = Shop::open(world, contract(json!({"effectKey": "'refund/' + args.order"})), json!({})).await;
     let dispatch = shop.call(json!({"amount": 1, "order": "a"})).await.dispatch.unwrap();
     assert_eq!(shop.call(json!({"amount": 2, "order": "a"})).await.reasons(), [Reason::EffectInProgress]);
-    ok(shop.worker.gate().report(pb::ReportRequest { result: "r".into(), ..report_request(&dispatch, AttemptState::Succeeded) }).await);
+    ok(shop
+        .worker
+        .gate()
+        .report(pb::ReportRequest { result: "r".into(), ..report_request(&dispatch, AttemptState::Succeeded) })
+        .await);
     assert_eq!(shop.call(json!({"amount": 2, "order": "a"})).await.verdict().result(), "r");
 
     shop.run = shop.start(&shop.worker, message!()).await;
@@ -53,7 +63,8 @@ async fn a_derived_effect_happens_once_across_runs_and_another_run_learns_only_w
 }
 
 async fn an_effect_past_its_lifetime_can_happen_again_under_a_new_idempotency_key(world: World) {
-    let shop = Shop::open(world, contract(json!({"effectKey": "args.order", "effectLifetime": "100s"})), json!({})).await;
+    let shop =
+        Shop::open(world, contract(json!({"effectKey": "args.order", "effectLifetime": "100s"})), json!({})).await;
     let intent = shop.prepare(json!({"amount": 1, "order": "a"})).await;
     let first = shop.allowed(&intent).await;
     shop.report(&first, AttemptState::Succeeded).await;
@@ -68,14 +79,23 @@ async fn a_lapsed_lease_blocks_the_next_attempt_until_a_person_has_looked(world:
     let shop = Shop::open(world, json!({}), json!({})).await;
     let intent = shop.approved(json!({"amount": 1})).await;
     let lost = shop.allowed(&intent).await;
-    assert_eq!(reconcile(&shop.admin, &lost, AttemptState::Failed, false).await.unwrap_err().reason, ErrorReason::WrongState);
+    assert_eq!(
+        reconcile(&shop.admin, &lost, AttemptState::Failed, false).await.unwrap_err().reason,
+        ErrorReason::WrongState
+    );
     shop.wait(71).await;
     assert_eq!(shop.state(&intent).await, IntentState::OutcomeUnknown);
     assert_eq!(shop.gate(&intent).await.reasons(), [Reason::EffectUnknown]);
     assert_eq!(shop.unknown().await, 1);
 
-    assert_eq!(reconcile(&shop.worker, &lost, AttemptState::Failed, false).await.unwrap_err().reason, ErrorReason::NotEntitled);
-    assert_eq!(reconcile(&shop.worker, &lost, AttemptState::Failed, true).await.unwrap_err().reason, ErrorReason::WrongState);
+    assert_eq!(
+        reconcile(&shop.worker, &lost, AttemptState::Failed, false).await.unwrap_err().reason,
+        ErrorReason::NotEntitled
+    );
+    assert_eq!(
+        reconcile(&shop.worker, &lost, AttemptState::Failed, true).await.unwrap_err().reason,
+        ErrorReason::WrongState
+    );
     assert_eq!(reconcile(&shop.reviewer, &lost, AttemptState::Failed, false).await, Ok(IntentState::Failed));
     let second = shop.allowed(&intent).await;
     assert_eq!((second.attempt, second.fence, shop.unknown().await), (2, 2, 0));
@@ -107,7 +127,10 @@ async fn a_late_report_settles_only_its_own_attempt(world: World) {
     let third = shop.allowed(&intent).await;
     assert_eq!(shop.report(&third, AttemptState::Succeeded).await, IntentState::Succeeded);
     assert_eq!(shop.unknown().await, 0);
-    assert_eq!(refused(shop.worker.gate().report(report_request(&third, AttemptState::Failed)).await), ErrorReason::WrongState);
+    assert_eq!(
+        refused(shop.worker.gate().report(report_request(&third, AttemptState::Failed)).await),
+        ErrorReason::WrongState
+    );
 }
 
 async fn a_status_query_that_finds_nothing_counts_only_once_the_call_must_have_ended(world: World) {
@@ -115,7 +138,13 @@ async fn a_status_query_that_finds_nothing_counts_only_once_the_call_must_have_e
     let shop = Shop::open(world, contract(json!({"statusQueries": true})), budgets).await;
     let lost = shop.call(json!({"amount": 1})).await.dispatch.unwrap();
     shop.report(&lost, AttemptState::Unknown).await;
-    let query = async || ok(shop.worker.gate().query_status(pb::QueryStatusRequest { intent_id: lost.intent_id.clone(), attempt: 1 }).await);
+    let query = async || {
+        ok(shop
+            .worker
+            .gate()
+            .query_status(pb::QueryStatusRequest { intent_id: lost.intent_id.clone(), attempt: 1 })
+            .await)
+    };
 
     let early = query().await;
     assert_eq!(early.idempotency_key, lost.idempotency_key);
@@ -169,10 +198,18 @@ async fn a_row_that_waited_too_long_is_voided_and_frees_its_effect(world: World)
 }
 
 async fn doing_it_by_hand_completes_the_effect_and_never_makes_an_allow(world: World) {
-    let shop = Shop::open(world, json!({"effectKey": "args.order"}), json!({"policy": "forbid (principal, action, resource);"})).await;
+    let shop = Shop::open(
+        world,
+        json!({"effectKey": "args.order"}),
+        json!({"policy": "forbid (principal, action, resource);"}),
+    )
+    .await;
     let denied = shop.prepare(json!({"amount": 1, "order": "a"})).await;
     let request: pb::RecordManualEffectRequest = message!("intentId": denied.intent_id, "note": "paid at the desk");
-    assert_eq!(refused(shop.person("eve", &[]).await.review().record_manual_effect(request.clone()).await), ErrorReason::NotEntitled);
+    assert_eq!(
+        refused(shop.person("eve", &[]).await.review().record_manual_effect(request.clone()).await),
+        ErrorReason::NotEntitled
+    );
     ok(shop.reviewer.review().record_manual_effect(request).await);
     shop.publish(PERMIT_ALL).await;
     assert_eq!(shop.gate(&denied).await.reasons(), [Reason::EffectCompleted]);
@@ -181,13 +218,18 @@ async fn doing_it_by_hand_completes_the_effect_and_never_makes_an_allow(world: W
 
 async fn resuming_needs_no_new_consent_or_charge_and_takes_a_new_fence(world: World) {
     let facts = json!({"repo": {"source": "git", "pin": "PIN_KIND_REVISION"}});
-    let budgets = ["EFFECTS", "ATTEMPTS"].map(|measure| json!({"name": measure, "measure": format!("MEASURE_{measure}"), "limit": 1}));
+    let budgets = ["EFFECTS", "ATTEMPTS"]
+        .map(|measure| json!({"name": measure, "measure": format!("MEASURE_{measure}"), "limit": 1}));
     let shop = Shop::open(world, json!({"facts": facts}), json!({"budgets": budgets})).await;
     shop.observe(json!({"source": "git", "resource": "pay", "revision": "1"})).await;
     let intent = shop.approved(json!({"amount": 1})).await;
     let first = shop.allowed(&intent).await;
     let revisions = [("repo".to_owned(), "2".to_owned())].into();
-    ok(shop.worker.gate().report(pb::ReportRequest { revisions, ..report_request(&first, AttemptState::Suspended) }).await);
+    ok(shop
+        .worker
+        .gate()
+        .report(pb::ReportRequest { revisions, ..report_request(&first, AttemptState::Suspended) })
+        .await);
     shop.observe(json!({"source": "git", "resource": "pay", "revision": "2"})).await;
     shop.wait(3600).await;
 
@@ -198,7 +240,10 @@ async fn resuming_needs_no_new_consent_or_charge_and_takes_a_new_fence(world: Wo
     let second = resume(&shop, &first).await.unwrap().dispatch.unwrap();
     assert_eq!((second.attempt, second.fence), (1, 2));
     assert_eq!(resume(&shop, &first).await.unwrap_err().reason, ErrorReason::WrongState);
-    assert_eq!(refused(shop.worker.gate().report(report_request(&first, AttemptState::Failed)).await), ErrorReason::WrongState);
+    assert_eq!(
+        refused(shop.worker.gate().report(report_request(&first, AttemptState::Failed)).await),
+        ErrorReason::WrongState
+    );
 
     shop.report(&second, AttemptState::Suspended).await;
     shop.observe(json!({"source": "git", "resource": "pay", "revision": "3"})).await;
@@ -208,7 +253,12 @@ async fn resuming_needs_no_new_consent_or_charge_and_takes_a_new_fence(world: Wo
 async fn a_question_is_not_answered_by_resuming_and_a_long_suspension_becomes_unknown(world: World) {
     let shop = Shop::open(world, json!({"suspendTimeout": "100s"}), json!({})).await;
     let intent = shop.prepare(json!({"amount": 1})).await;
-    let imagined = pb::Dispatch { intent_id: intent.intent_id.clone(), attempt: 1, digest: intent.digest.clone(), ..Default::default() };
+    let imagined = pb::Dispatch {
+        intent_id: intent.intent_id.clone(),
+        attempt: 1,
+        digest: intent.digest.clone(),
+        ..Default::default()
+    };
     assert_eq!(resume(&shop, &imagined).await.unwrap_err().reason, ErrorReason::NotFound);
 
     shop.confirm(&shop.reviewer, &intent).await;

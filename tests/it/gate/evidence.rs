@@ -37,8 +37,13 @@ const PRIVATE_ONLY: &str = r#"permit (principal, action, resource) when { resour
 
 async fn each_kind_of_pin_goes_out_in_the_dispatch_and_denies_for_good_once_it_moves(world: World) {
     let shop = Shop::open(world, json!({}), json!({})).await;
-    for (pin, reason) in [("REVISION", Reason::RevisionChanged), ("ALIAS", Reason::AliasChanged), ("DESTINATION", Reason::DestinationChanged)] {
-        shop.configure(json!({"facts": {"target": {"source": "git", "pin": format!("PIN_KIND_{pin}")}}}), json!({})).await;
+    for (pin, reason) in [
+        ("REVISION", Reason::RevisionChanged),
+        ("ALIAS", Reason::AliasChanged),
+        ("DESTINATION", Reason::DestinationChanged),
+    ] {
+        shop.configure(json!({"facts": {"target": {"source": "git", "pin": format!("PIN_KIND_{pin}")}}}), json!({}))
+            .await;
         shop.observe(fact("1")).await;
         let (early, late) = (shop.approved(json!({"amount": 1})).await, shop.approved(json!({"amount": 2})).await);
         assert_eq!(shop.allowed(&early).await.consequence.unwrap().pins[0].revision, "1");
@@ -53,7 +58,8 @@ async fn each_kind_of_pin_goes_out_in_the_dispatch_and_denies_for_good_once_it_m
 }
 
 async fn a_destination_is_pinned_with_its_attributes(world: World) {
-    let shop = Shop::open(world, json!({"facts": {"to": {"source": "git", "pin": "PIN_KIND_DESTINATION"}}}), json!({})).await;
+    let shop =
+        Shop::open(world, json!({"facts": {"to": {"source": "git", "pin": "PIN_KIND_DESTINATION"}}}), json!({})).await;
     shop.observe(seen(shop.now().await, "private")).await;
     let intent = shop.approved(json!({"amount": 1})).await;
     shop.observe(seen(shop.now().await, "public")).await;
@@ -64,11 +70,18 @@ async fn the_revision_that_a_call_was_planned_against_is_the_one_pinned(world: W
     let rule = json!({"source": "git", "pin": "PIN_KIND_REVISION"});
     let shop = Shop::open(world, json!({"facts": {"repo": rule}}), json!({})).await;
     shop.observe(fact("2")).await;
-    let expecting = |name: &str| pb::Proposal { expected_revisions: [(name.into(), "1".into())].into(), ..shop.proposal(json!({"amount": 1})) };
+    let expecting = |name: &str| pb::Proposal {
+        expected_revisions: [(name.into(), "1".into())].into(),
+        ..shop.proposal(json!({"amount": 1}))
+    };
     assert_eq!(shop.propose(expecting("repo")).await.unwrap().reasons(), [Reason::RevisionChanged]);
     assert_eq!(shop.propose(expecting("rpeo")).await.unwrap_err().field, "proposal.expected_revisions.rpeo");
 
-    shop.configure(json!({"facts": {"repo": {"source": "git", "pin": "PIN_KIND_REVISION", "expect": "args.order"}}}), json!({})).await;
+    shop.configure(
+        json!({"facts": {"repo": {"source": "git", "pin": "PIN_KIND_REVISION", "expect": "args.order"}}}),
+        json!({}),
+    )
+    .await;
     assert_eq!(shop.prepare(json!({"amount": 1, "order": "1"})).await.reasons(), [Reason::RevisionChanged]);
     assert_eq!(shop.prepare(json!({"amount": 1, "order": "2"})).await.outcome(), Outcome::Pending);
 }
@@ -85,7 +98,8 @@ async fn a_fact_that_was_missing_at_prepare_is_never_pinned_later(world: World) 
 }
 
 async fn a_fact_from_another_source_or_with_no_revision_is_no_evidence(world: World) {
-    let shop = Shop::open(world, json!({"facts": {"repo": {"source": "git", "pin": "PIN_KIND_REVISION"}}}), json!({})).await;
+    let shop =
+        Shop::open(world, json!({"facts": {"repo": {"source": "git", "pin": "PIN_KIND_REVISION"}}}), json!({})).await;
     shop.observe(json!({"source": "rumour", "resource": "pay", "revision": "1"})).await;
     shop.observe(fact("")).await;
     assert_eq!(shop.prepare(json!({"amount": 1})).await.reasons(), [Reason::FactMissing]);
@@ -104,12 +118,20 @@ async fn an_artifact_must_still_be_at_its_address(world: World) {
 }
 
 async fn stale_evidence_denies_and_leaves_consent_alive_even_where_policy_reads_it(world: World) {
-    let shop = Shop::open(world, json!({"facts": {"repo": {"source": "git", "maxAge": "60s"}}}), with_visibility(PRIVATE_ONLY)).await;
+    let shop = Shop::open(
+        world,
+        json!({"facts": {"repo": {"source": "git", "maxAge": "60s"}}}),
+        with_visibility(PRIVATE_ONLY),
+    )
+    .await;
     shop.observe(seen(shop.now().await, "private")).await;
     let intent = shop.approved(json!({"amount": 1})).await;
     shop.wait(61).await;
     let denial = shop.gate(&intent).await;
-    assert_eq!((denial.reasons(), denial.verdict().state()), (vec![Reason::FactStale], IntentState::ScheduledForRecheck));
+    assert_eq!(
+        (denial.reasons(), denial.verdict().state()),
+        (vec![Reason::FactStale], IntentState::ScheduledForRecheck)
+    );
     shop.observe(seen(shop.now().await, "private")).await;
     shop.allowed(&intent).await;
 }
@@ -144,12 +166,20 @@ async fn a_bounded_read_may_use_an_older_fact_under_the_permit_that_says_so(worl
         permit (principal, action, resource) when { context.args.amount == 3 };
         forbid (principal, action, resource) when { context.args.amount == 2 };"#;
     let facts = json!({"repo": {"source": "git", "maxAge": "60s"}});
-    let shop = Shop::open(world, json!({"effect": "EFFECT_CLASS_READ", "maxOutput": 100, "facts": facts}), json!({"policy": policy})).await;
+    let shop = Shop::open(
+        world,
+        json!({"effect": "EFFECT_CLASS_READ", "maxOutput": 100, "facts": facts}),
+        json!({"policy": policy}),
+    )
+    .await;
     shop.observe(seen(shop.now().await, "private")).await;
     shop.wait(70).await;
     assert_eq!(shop.call(json!({"amount": 1})).await.outcome(), Outcome::Allow);
     let forbidden = shop.call(json!({"amount": 2})).await;
-    assert_eq!((forbidden.reasons(), forbidden.verdict().recheck_at.is_some()), (vec![Reason::FactStale, Reason::Forbidden], true));
+    assert_eq!(
+        (forbidden.reasons(), forbidden.verdict().recheck_at.is_some()),
+        (vec![Reason::FactStale, Reason::Forbidden], true)
+    );
     assert_eq!(shop.call(json!({"amount": 3})).await.reasons(), [Reason::FactStale]);
     shop.wait(21).await;
     assert_eq!(shop.call(json!({"amount": 1})).await.reasons(), [Reason::FactStale]);
@@ -160,25 +190,32 @@ async fn a_bounded_read_may_use_an_older_fact_under_the_permit_that_says_so(worl
 
 async fn an_older_observation_never_replaces_a_newer_and_a_retry_is_no_fresher(world: World) {
     let shop = Shop::open(world, json!({"facts": {"repo": {"source": "git", "maxAge": "60s"}}}), json!({})).await;
-    let ordered = |order: i64, revision: &str| json!({"source": "git", "resource": "pay", "revision": revision, "order": order});
+    let ordered =
+        |order: i64, revision: &str| json!({"source": "git", "resource": "pay", "revision": revision, "order": order});
     assert_eq!(shop.observe(ordered(5, "new")).await.written, 1);
     assert_eq!(shop.observe(ordered(4, "old")).await.ignored, 1);
-    let earlier = json!({"source": "git", "resource": "pay", "revision": "old", "order": 5, "observedAt": Time::seconds(1)});
+    let earlier =
+        json!({"source": "git", "resource": "pay", "revision": "old", "order": 5, "observedAt": Time::seconds(1)});
     assert_eq!(shop.observe(earlier).await.ignored, 1);
     shop.wait(61).await;
     assert_eq!(shop.observe(ordered(5, "new")).await.ignored, 1);
     assert_eq!(shop.prepare(json!({"amount": 1})).await.reasons(), [Reason::FactStale]);
 
-    let future: pb::SetFactsRequest = message!("facts": [ordered(6, "x"), seen(shop.now().await + Span::seconds(60), "x")]);
+    let future: pb::SetFactsRequest =
+        message!("facts": [ordered(6, "x"), seen(shop.now().await + Span::seconds(60), "x")]);
     assert_eq!(answer(shop.admin.gate().set_facts(future).await).unwrap_err().field, "facts[1].observed_at");
     assert_eq!(shop.observe(ordered(6, "x")).await.written, 1);
 }
 
 async fn only_a_source_writes_facts_and_its_observations_commit_even_on_a_denial(world: World) {
-    let shop = Shop::open(world, json!({"facts": {"repo": {"source": "git", "pin": "PIN_KIND_REVISION"}}}), json!({})).await;
+    let shop =
+        Shop::open(world, json!({"facts": {"repo": {"source": "git", "pin": "PIN_KIND_REVISION"}}}), json!({})).await;
     shop.observe(fact("1")).await;
     let intent = shop.approved(json!({"amount": 1})).await;
-    let request = pb::FinalGateRequest { observations: vec![serde_json::from_value(fact("2")).unwrap()], ..gate_request(&intent) };
+    let request = pb::FinalGateRequest {
+        observations: vec![serde_json::from_value(fact("2")).unwrap()],
+        ..gate_request(&intent)
+    };
     assert_eq!(refused(shop.worker.gate().final_gate(request.clone()).await), ErrorReason::GrantMissing);
 
     let source = shop.client("worker", &[Grant::Worker, Grant::Source]).await;
@@ -187,8 +224,15 @@ async fn only_a_source_writes_facts_and_its_observations_commit_even_on_a_denial
 }
 
 async fn an_unhealthy_connection_denies_even_a_read_until_it_recovers(world: World) {
-    let shop = Shop::open(world, json!({"effect": "EFFECT_CLASS_READ", "consent": "CONSENT_MODE_ALWAYS"}), json!({})).await;
-    let health = async |healthy| ok(shop.worker.gate().set_connection_health(pb::SetConnectionHealthRequest { connection: "default".into(), healthy }).await);
+    let shop =
+        Shop::open(world, json!({"effect": "EFFECT_CLASS_READ", "consent": "CONSENT_MODE_ALWAYS"}), json!({})).await;
+    let health = async |healthy| {
+        ok(shop
+            .worker
+            .gate()
+            .set_connection_health(pb::SetConnectionHealthRequest { connection: "default".into(), healthy })
+            .await)
+    };
     let intent = shop.approved(json!({"amount": 1})).await;
     health(false).await;
     assert_eq!(shop.gate(&intent).await.reasons(), [Reason::ConnectionUnhealthy]);

@@ -24,7 +24,8 @@ on_both_stores!(
 /// A client for the agent `helper`, to whom the worker has passed `tools`, and that link's id.
 async fn helper(shop: &Shop, tools: &[&str]) -> (Client, String) {
     shop.directory(message!("principals": [{"id": "helper", "kind": "PRINCIPAL_KIND_AGENT"}])).await;
-    let request: pb::DelegateRequest = message!("delegation": {"parent": "reviewer:worker", "grantee": "helper", "tools": tools});
+    let request: pb::DelegateRequest =
+        message!("delegation": {"parent": "reviewer:worker", "grantee": "helper", "tools": tools});
     let link = ok(shop.worker.gate().delegate(request).await).delegation.unwrap();
     (shop.client("helper", &[Grant::Worker]).await, link.id)
 }
@@ -74,7 +75,10 @@ async fn a_worker_passes_on_only_what_was_given_to_it(world: World) {
 async fn a_delegation_expires(world: World) {
     let shop = Shop::open(world, json!({}), json!({})).await;
     let expiry = shop.now().await + Span::seconds(60);
-    shop.directory(message!("delegations": [{"grantor": "reviewer", "grantee": "worker", "tools": ["*"], "expiresAt": expiry}])).await;
+    shop.directory(
+        message!("delegations": [{"grantor": "reviewer", "grantee": "worker", "tools": ["*"], "expiresAt": expiry}]),
+    )
+    .await;
     let intent = shop.approved(json!({"amount": 1})).await;
     shop.wait(61).await;
     assert_eq!(shop.gate(&intent).await.reasons(), [Reason::DelegationExpired]);
@@ -86,9 +90,15 @@ async fn a_caller_whose_identity_fails_learns_only_that_and_the_record_has_every
     shop.set_status("reviewer", "REMOVED").await;
     shop.publish("forbid (principal, action, resource);").await;
     let denial = shop.gate(&intent).await;
-    assert_eq!((denial.reasons(), denial.verdict().state()), (vec![Reason::PrincipalInactive], IntentState::Unspecified));
+    assert_eq!(
+        (denial.reasons(), denial.verdict().state()),
+        (vec![Reason::PrincipalInactive], IntentState::Unspecified)
+    );
     let recorded: Vec<_> = shop.decisions().await.pop().unwrap().findings.iter().map(pb::Finding::reason).collect();
-    assert_eq!(recorded, [Reason::PrincipalInactive, Reason::Forbidden, Reason::NoPermit, Reason::ReviewersInsufficient]);
+    assert_eq!(
+        recorded,
+        [Reason::PrincipalInactive, Reason::NoPermit, Reason::Forbidden, Reason::ReviewersInsufficient]
+    );
     let look = shop.worker.gate().get_intent(pb::GetIntentRequest { intent_id: intent.intent_id }).await;
     assert_eq!(refused(look), ErrorReason::NotEntitled);
 }
@@ -96,8 +106,12 @@ async fn a_caller_whose_identity_fails_learns_only_that_and_the_record_has_every
 async fn authority_that_was_withdrawn_and_restored_between_checks_revives_no_consent(world: World) {
     let shop = Shop::open(world, json!({"ask": {"role": "manager"}}), json!({})).await;
     let ann = shop.person("ann", &["manager"]).await;
-    let status = |status: &str| json!({"statuses": [{"principal": "reviewer", "status": format!("PRINCIPAL_STATUS_{status}")}]});
-    for steps in [[json!({"revoke": ["reviewer:worker"]}), json!({"reinstate": ["reviewer:worker"]})], [status("SUSPENDED"), status("ACTIVE")]] {
+    let status =
+        |status: &str| json!({"statuses": [{"principal": "reviewer", "status": format!("PRINCIPAL_STATUS_{status}")}]});
+    for steps in [
+        [json!({"revoke": ["reviewer:worker"]}), json!({"reinstate": ["reviewer:worker"]})],
+        [status("SUSPENDED"), status("ACTIVE")],
+    ] {
         let intent = shop.prepare(json!({"amount": 1})).await;
         assert_eq!(shop.confirm(&ann, &intent).await.outcome(), Outcome::Allow);
         for step in steps {
@@ -113,7 +127,10 @@ async fn a_stranger_learns_nothing_of_an_intent_and_cannot_kill_its_consent(worl
     let intent = shop.approved(json!({"amount": 1})).await;
     shop.publish("forbid (principal, action, resource);").await;
     let denial = ok(stranger.gate().final_gate(gate_request(&intent)).await);
-    assert_eq!((denial.reasons(), &*denial.digest, &*denial.verdict().policy_revision), (vec![Reason::NotExecutor], "", ""));
+    assert_eq!(
+        (denial.reasons(), &*denial.digest, &*denial.verdict().policy_revision),
+        (vec![Reason::NotExecutor], "", "")
+    );
     let look = stranger.gate().get_intent(pb::GetIntentRequest { intent_id: intent.intent_id.clone() }).await;
     assert_eq!(refused(look), ErrorReason::NotEntitled);
     let proposal = Some(shop.proposal(json!({"amount": 1})));
@@ -159,10 +176,13 @@ async fn a_revoked_token_is_refused_and_its_queued_call_is_voided(world: World) 
 
 async fn a_token_ends_with_its_time_its_principal_or_one_wrong_character(world: World) {
     let shop = Shop::open(world, json!({}), json!({})).await;
-    let works = async |client: &Client| answer(client.gate().get_permit_keys(pb::GetPermitKeysRequest {}).await).map(drop).map_err(|it| it.reason);
+    let works = async |client: &Client| {
+        answer(client.gate().get_permit_keys(pb::GetPermitKeysRequest {}).await).map(drop).map_err(|it| it.reason)
+    };
     let ann = shop.person("ann", &[]).await;
     let expiry = shop.now().await + Span::seconds(60);
-    let request: pb::CreateTokenRequest = message!("token": {"principal": "auditor", "grants": ["GRANT_AUDITOR"], "expiresAt": expiry});
+    let request: pb::CreateTokenRequest =
+        message!("token": {"principal": "auditor", "grants": ["GRANT_AUDITOR"], "expiresAt": expiry});
     let brief = shop.admin.with_token(&ok(shop.admin.admin().create_token(request).await).secret).unwrap();
     assert_eq!((works(&ann).await, works(&brief).await), (Ok(()), Ok(())));
 
@@ -189,7 +209,10 @@ async fn a_run_that_has_ended_allows_nothing(world: World) {
         shop.run = shop.start(&shop.worker, message!()).await;
         let intent = shop.approved(json!({"amount": 1})).await;
         let request = pb::EndRunRequest { run_id: shop.run.clone(), cancel, note: String::new() };
-        assert_eq!(refused(shop.person("eve", &[]).await.gate().end_run(request.clone()).await), ErrorReason::NotEntitled);
+        assert_eq!(
+            refused(shop.person("eve", &[]).await.gate().end_run(request.clone()).await),
+            ErrorReason::NotEntitled
+        );
         ok(shop.reviewer.gate().end_run(request).await);
         assert_eq!(shop.gate(&intent).await.reasons(), [reason]);
     }
@@ -201,8 +224,14 @@ async fn a_directory_cannot_touch_the_founders_and_a_bad_change_undoes_its_whole
     let directory = shop.client("sync", &[Grant::Directory]).await;
     for (request, reason) in [
         (json!({"principals": [{"id": "new"}, {"id": "admin", "roles": ["x"]}]}), ErrorReason::NotEntitled),
-        (json!({"principals": [{"id": "new"}], "statuses": [{"principal": "admin", "status": 2}]}), ErrorReason::NotEntitled),
-        (json!({"principals": [{"id": "new"}], "delegations": [{"grantor": "new", "grantee": "x", "tools": ["*"]}]}), ErrorReason::NotFound),
+        (
+            json!({"principals": [{"id": "new"}], "statuses": [{"principal": "admin", "status": 2}]}),
+            ErrorReason::NotEntitled,
+        ),
+        (
+            json!({"principals": [{"id": "new"}], "delegations": [{"grantor": "new", "grantee": "x", "tools": ["*"]}]}),
+            ErrorReason::NotFound,
+        ),
     ] {
         let request: pb::UpdateDirectoryRequest = serde_json::from_value(request).unwrap();
         assert_eq!(refused(directory.admin().update_directory(request).await), reason);
@@ -216,7 +245,12 @@ async fn a_directory_keeps_fifty_thousand_users_in_step() {
     let shop = Shop::open(World::new().await, json!({}), json!({})).await;
     let chunk = |chunk: u32| {
         let ids = (chunk * 2500..(chunk + 1) * 2500).map(|number| format!("user{number}"));
-        let link = |grantor| pb::Delegation { grantor, grantee: "worker".into(), tools: vec!["pay".into()], ..Default::default() };
+        let link = |grantor| pb::Delegation {
+            grantor,
+            grantee: "worker".into(),
+            tools: vec!["pay".into()],
+            ..Default::default()
+        };
         pb::UpdateDirectoryRequest {
             principals: ids.clone().map(|id| pb::Principal { id, ..Default::default() }).collect(),
             delegations: ids.map(link).collect(),

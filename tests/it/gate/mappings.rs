@@ -15,7 +15,8 @@ on_both_stores!(
     a_signed_permit_binds_the_call_and_checks_against_the_published_keys,
 );
 
-const SWITCHES: [(SwitchScope, &str); 3] = [(SwitchScope::Tool, "pay"), (SwitchScope::Connection, "default"), (SwitchScope::Tenant, "")];
+const SWITCHES: [(SwitchScope, &str); 3] =
+    [(SwitchScope::Tool, "pay"), (SwitchScope::Connection, "default"), (SwitchScope::Tenant, "")];
 
 async fn a_name_that_moves_to_another_server_ends_consent_even_if_it_moves_back(world: World) {
     let shop = Shop::open(world, json!({"destination": "staging"}), json!({})).await;
@@ -76,7 +77,8 @@ async fn a_switch_needs_a_real_target_and_lifts_only_for_the_configuration_in_fo
     let reviewed = ok(shop.admin.admin().get_configuration(pb::GetConfigurationRequest {}).await);
     assert_eq!(reviewed.switches.len(), 1);
     shop.configure(waived(), json!({})).await;
-    let request: pb::RestoreRequest = message!("scope": SwitchScope::Tool, "name": "pay", "configurationDigest": reviewed.digest);
+    let request: pb::RestoreRequest =
+        message!("scope": SwitchScope::Tool, "name": "pay", "configurationDigest": reviewed.digest);
     assert_eq!(refused(shop.admin.admin().restore(request).await), ErrorReason::DigestMismatch);
 }
 
@@ -84,10 +86,13 @@ async fn a_run_is_offered_only_the_tools_that_it_could_be_allowed(world: World) 
     let tools = ["pay", "get_a", "get_b", "get_c", "undelegated"].map(|name| json!({"name": name, "inputSchema": r#"{"properties":{"amount":{"type":"number"}},"required":["amount"]}"#}));
     let policy = r#"permit (principal, action, resource) when { context.args.amount < 5 }; forbid (principal, action == Action::"get_a", resource);"#;
     let shop = Shop::open(world, json!({}), json!({"tools": tools, "policy": policy})).await;
-    shop.directory(message!("delegations": [{"grantor": "reviewer", "grantee": "worker", "tools": ["pay", "get_*"]}])).await;
+    shop.directory(message!("delegations": [{"grantor": "reviewer", "grantee": "worker", "tools": ["pay", "get_*"]}]))
+        .await;
     shop.disable(SwitchScope::Tool, "get_b").await;
     let offered = async || {
-        let tools = ok(shop.worker.gate().list_allowed_tools(pb::ListAllowedToolsRequest { run_id: shop.run.clone() }).await).tools;
+        let tools =
+            ok(shop.worker.gate().list_allowed_tools(pb::ListAllowedToolsRequest { run_id: shop.run.clone() }).await)
+                .tools;
         tools.into_iter().map(|tool| tool.name).collect::<Vec<_>>()
     };
     assert_eq!(offered().await, ["get_c", "pay"]);
@@ -97,28 +102,39 @@ async fn a_run_is_offered_only_the_tools_that_it_could_be_allowed(world: World) 
 
 async fn an_adapter_claims_only_for_its_own_connections(world: World) {
     let shop = Shop::open(world, json!({"connection": "bank"}), json!({})).await;
-    let request: pb::CreateTokenRequest = message!("token": {"principal": "auditor", "grants": ["GRANT_ADAPTER"], "connections": ["mail"]});
+    let request: pb::CreateTokenRequest =
+        message!("token": {"principal": "auditor", "grants": ["GRANT_ADAPTER"], "connections": ["mail"]});
     let mailer = shop.admin.with_token(&ok(shop.admin.admin().create_token(request).await).secret).unwrap();
     shop.enqueue(&shop.approved(json!({"amount": 1})).await).await;
     let claim = |connection: &str| -> pb::ClaimRequest { message!("connection": connection) };
     assert_eq!(refused(mailer.gate().claim(claim("bank")).await), ErrorReason::GrantMissing);
     assert_eq!(ok(mailer.gate().claim(claim("mail")).await).dispatches, []);
     let dispatch = ok(shop.worker.gate().claim(claim("bank")).await).dispatches.remove(0);
-    assert_eq!(refused(mailer.gate().report(report_request(&dispatch, AttemptState::Failed)).await), ErrorReason::NotEntitled);
+    assert_eq!(
+        refused(mailer.gate().report(report_request(&dispatch, AttemptState::Failed)).await),
+        ErrorReason::NotEntitled
+    );
 }
 
 async fn a_signed_permit_binds_the_call_and_checks_against_the_published_keys(world: World) {
     use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
     let shop = Shop::open(world, json!({"permitAudience": "bank"}), json!({})).await;
     let dispatch = shop.allowed(&shop.approved(json!({"amount": 1})).await).await;
-    let jwks: serde_json::Value = serde_json::from_str(&ok(shop.worker.gate().get_permit_keys(pb::GetPermitKeysRequest {}).await).jwks).unwrap();
+    let jwks: serde_json::Value =
+        serde_json::from_str(&ok(shop.worker.gate().get_permit_keys(pb::GetPermitKeysRequest {}).await).jwks).unwrap();
     let public = BASE64.decode(jwks["keys"][0]["x"].as_str().unwrap()).unwrap();
     let key = ed25519_dalek::VerifyingKey::try_from(public.as_slice()).unwrap();
 
     let (signed, signature) = dispatch.permit.rsplit_once('.').unwrap();
     key.verify_strict(signed.as_bytes(), &BASE64.decode(signature).unwrap().as_slice().try_into().unwrap()).unwrap();
-    let parts: Vec<serde_json::Value> = signed.split('.').map(|part| serde_json::from_slice(&BASE64.decode(part).unwrap()).unwrap()).collect();
+    let parts: Vec<serde_json::Value> =
+        signed.split('.').map(|part| serde_json::from_slice(&BASE64.decode(part).unwrap()).unwrap()).collect();
     assert_eq!((&parts[0]["alg"], &parts[0]["kid"]), (&json!("EdDSA"), &jwks["keys"][0]["kid"]));
-    assert_eq!((&parts[1]["aud"], &parts[1]["digest"], &parts[1]["attempt"]), (&json!("bank"), &json!(dispatch.digest), &json!(1)));
-    assert!((0..=1).contains(&(parts[1]["exp"].as_i64().unwrap() - dispatch.start_by.unwrap().as_micros() / 1_000_000)));
+    assert_eq!(
+        (&parts[1]["aud"], &parts[1]["digest"], &parts[1]["attempt"]),
+        (&json!("bank"), &json!(dispatch.digest), &json!(1))
+    );
+    assert!(
+        (0..=1).contains(&(parts[1]["exp"].as_i64().unwrap() - dispatch.start_by.unwrap().as_micros() / 1_000_000))
+    );
 }

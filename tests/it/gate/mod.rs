@@ -11,8 +11,9 @@ mod mappings;
 mod races;
 mod rechecks;
 mod repeats;
-mod tampering;
 pub mod shop;
+mod simulation;
+mod tampering;
 
 /// What nearly every test here uses.
 pub mod prelude {

@@ -23,7 +23,8 @@ fn spawn_gate(worker: &Client, request: pb::FinalGateRequest) -> JoinHandle<pb::
 
 /// How many of `requests`, sent at once and through the workers in turn, are allowed.
 async fn allows(workers: &[Client], requests: impl Iterator<Item = pb::FinalGateRequest>) -> usize {
-    let calls: Vec<_> = requests.zip(workers.iter().cycle()).map(|(request, worker)| spawn_gate(worker, request)).collect();
+    let calls: Vec<_> =
+        requests.zip(workers.iter().cycle()).map(|(request, worker)| spawn_gate(worker, request)).collect();
     let mut allowed = 0;
     for call in calls {
         allowed += usize::from(call.await.unwrap().outcome() == Outcome::Allow);
@@ -41,7 +42,10 @@ struct Lock(PgConnection);
 impl Lock {
     async fn take(shop: &Shop) -> Self {
         let mut connection = shop.sql().await;
-        sqlx::query("select pg_advisory_lock(hashtextextended('finalgate/test', 0))").execute(&mut connection).await.unwrap();
+        sqlx::query("select pg_advisory_lock(hashtextextended('finalgate/test', 0))")
+            .execute(&mut connection)
+            .await
+            .unwrap();
         Self(connection)
     }
 
@@ -101,8 +105,14 @@ async fn a_revocation_that_commits_while_a_gate_waits_for_the_lock_always_denies
                 0 => shop.directory(message!("revoke": ["reviewer:worker"])).await,
                 1 => shop.disable(pb::SwitchScope::Tenant, "").await,
                 2 => shop.publish("forbid (principal, action, resource);").await,
-                3 => drop(shop.observe(json!({"source": "git", "resource": "pay", "revision": round.to_string()})).await),
-                _ => drop(ok(shop.reviewer.review().revoke_receipt(pb::RevokeReceiptRequest { intent_id: intent.intent_id.clone() }).await)),
+                3 => {
+                    drop(shop.observe(json!({"source": "git", "resource": "pay", "revision": round.to_string()})).await)
+                }
+                _ => drop(ok(shop
+                    .reviewer
+                    .review()
+                    .revoke_receipt(pb::RevokeReceiptRequest { intent_id: intent.intent_id.clone() })
+                    .await)),
             }
         };
         let gate = async {
@@ -112,7 +122,13 @@ async fn a_revocation_that_commits_while_a_gate_waits_for_the_lock_always_denies
             lock.release().await;
             call.await.unwrap()
         };
-        let expected = [Reason::DelegationRevoked, Reason::Disabled, Reason::Forbidden, Reason::RevisionChanged, Reason::ConsentRevoked];
+        let expected = [
+            Reason::DelegationRevoked,
+            Reason::Disabled,
+            Reason::NoPermit,
+            Reason::RevisionChanged,
+            Reason::ConsentRevoked,
+        ];
         assert_eq!(tokio::join!(revoke, gate).1.reasons()[0], expected[round % 5]);
         match round % 5 {
             0 => shop.directory(message!("reinstate": ["reviewer:worker"])).await,
@@ -129,7 +145,11 @@ async fn the_clock_is_read_after_the_wait_for_the_lock() {
     // Once the clock has been moved on it stands still, so each limit falls only when the test moves it again.
     shop.wait(3600).await;
     let intent = shop.prepare(json!({"amount": 1})).await;
-    ok(shop.reviewer.review().answer(pb::AnswerRequest { valid_for: Some(Span::seconds(1)), ..answer_request(&intent, Choice::Confirm) }).await);
+    ok(shop
+        .reviewer
+        .review()
+        .answer(pb::AnswerRequest { valid_for: Some(Span::seconds(1)), ..answer_request(&intent, Choice::Confirm) })
+        .await);
     let after_a_wait = async |request| {
         let mut lock = Lock::take(&shop).await;
         let call = spawn_gate(&shop.worker, request);
@@ -141,8 +161,11 @@ async fn the_clock_is_read_after_the_wait_for_the_lock() {
     assert_eq!(after_a_wait(gate_request(&intent)).await, [Reason::ConsentExpired]);
 
     shop.configure(waived(), json!({})).await;
-    let closes = finalgate::model::Time::seconds(shop.now().await.as_micros() / 1_000_000 + 1).to_string().replace("+00:00", "Z");
-    shop.publish(&format!(r#"permit (principal, action, resource) when {{ context.now < datetime("{closes}") }};"#)).await;
+    let closes = finalgate::model::Time::seconds(shop.now().await.as_micros() / 1_000_000 + 1)
+        .to_string()
+        .replace("+00:00", "Z");
+    shop.publish(&format!(r#"permit (principal, action, resource) when {{ context.now < datetime("{closes}") }};"#))
+        .await;
     let intent = shop.prepare(json!({"amount": 1})).await;
     assert_eq!((intent.outcome(), after_a_wait(gate_request(&intent)).await), (Outcome::Allow, vec![Reason::NoPermit]));
 }
@@ -159,28 +182,47 @@ async fn a_batch_that_rests_on_a_confirmation_falls_with_it() {
 
     // Both are in the lane before its task first runs, so they share a batch.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let (url, keys, tokens, requests) = (shop.database_url().to_owned(), shop.keys.clone(), shop.tokens.clone(), (answer_request(&intent, Choice::Confirm), gate_request(&intent)));
-    let batch = tokio::task::spawn_blocking(move || runtime.block_on(async {
-        use finalgate::service::{Caller, Operation, Service};
-        let service = Service::new(finalgate::store::Store::connect(&url).await.unwrap(), finalgate::rules::Keys::parse(&keys).unwrap());
-        let [worker, reviewer] = [1, 2].map(|index| Caller::parse(&tokens[index]).unwrap());
-        tokio::join!(requests.0.perform(&service, &reviewer), requests.1.perform(&service, &worker))
-    }));
+    let (url, keys, tokens, requests) = (
+        shop.database_url().to_owned(),
+        shop.keys.clone(),
+        shop.tokens.clone(),
+        (answer_request(&intent, Choice::Confirm), gate_request(&intent)),
+    );
+    let batch = tokio::task::spawn_blocking(move || {
+        runtime.block_on(async {
+            use finalgate::service::{Caller, Operation, Service};
+            let service = Service::new(
+                finalgate::store::Store::connect(&url).await.unwrap(),
+                finalgate::rules::Keys::parse(&keys).unwrap(),
+            );
+            let [worker, reviewer] = [1, 2].map(|index| Caller::parse(&tokens[index]).unwrap());
+            tokio::join!(requests.0.perform(&service, &reviewer), requests.1.perform(&service, &worker))
+        })
+    });
     lock.until_waiting(2).await;
     lock.release().await;
     declined.await.unwrap();
     let (confirmed, gated) = batch.await.unwrap();
-    assert_eq!((confirmed.unwrap_err().reason, gated.unwrap().reasons()), (ErrorReason::QuestionClosed, vec![Reason::ConsentDeclined]));
+    assert_eq!(
+        (confirmed.unwrap_err().reason, gated.unwrap().reasons()),
+        (ErrorReason::QuestionClosed, vec![Reason::ConsentDeclined])
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_warm_gate_sees_a_role_revoked_through_another() {
-    let shop = Shop::open(World::new().await, waived(), json!({"policy": r#"permit (principal in Role::"payer", action, resource);"#})).await;
+    let shop = Shop::open(
+        World::new().await,
+        waived(),
+        json!({"policy": r#"permit (principal in Role::"payer", action, resource);"#}),
+    )
+    .await;
     let warm = Process::start(&shop).await;
     let worker = warm.client(&shop.tokens[1]);
     for (roles, expected) in [(&["payer"][..], 4), (&[], 0)].repeat(2) {
         shop.person("reviewer", roles).await;
-        let requests = (0..4).map(|call| message!("requestId": request_id(), "proposal": shop.proposal(json!({"amount": call}))));
+        let requests =
+            (0..4).map(|call| message!("requestId": request_id(), "proposal": shop.proposal(json!({"amount": call}))));
         assert_eq!(allows(std::slice::from_ref(&worker), requests).await, expected);
     }
 }
@@ -225,9 +267,14 @@ async fn every_decision_that_a_client_received_survives_killing_the_gate() {
     let mut gate = Process::start(&shop).await;
     let (sender, mut received) = tokio::sync::mpsc::unbounded_channel();
     for caller in 0..32 {
-        let (mut worker, sender, proposal) = (gate.client(&shop.tokens[1]).gate(), sender.clone(), shop.proposal(json!({"amount": caller})));
+        let (mut worker, sender, proposal) =
+            (gate.client(&shop.tokens[1]).gate(), sender.clone(), shop.proposal(json!({"amount": caller})));
         tokio::spawn(async move {
-            let request = || pb::FinalGateRequest { request_id: request_id(), proposal: Some(proposal.clone()), ..Default::default() };
+            let request = || pb::FinalGateRequest {
+                request_id: request_id(),
+                proposal: Some(proposal.clone()),
+                ..Default::default()
+            };
             while let Ok(response) = worker.final_gate(request()).await {
                 sender.send(response.into_inner().decision.unwrap().decision_id).unwrap();
             }
@@ -248,10 +295,12 @@ async fn every_decision_that_a_client_received_survives_killing_the_gate() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_call_whose_client_hangs_up_is_done_wholly_or_not_at_all_and_a_retry_finds_which() {
     let budgets = json!({"budgets": [{"name": "all", "measure": "MEASURE_ATTEMPTS", "limit": 1000}]});
-    let shop = Shop::open(World::new().await, json!({"consent": "CONSENT_MODE_WAIVED", "startWithin": "600s"}), budgets).await;
+    let shop =
+        Shop::open(World::new().await, json!({"consent": "CONSENT_MODE_WAIVED", "startWithin": "600s"}), budgets).await;
     let (mut random, mut calls) = (StdRng::seed_from_u64(7), JoinSet::new());
     for amount in 0..120 {
-        let request: pb::FinalGateRequest = message!("requestId": request_id(), "proposal": shop.proposal(json!({"amount": amount})));
+        let request: pb::FinalGateRequest =
+            message!("requestId": request_id(), "proposal": shop.proposal(json!({"amount": amount})));
         let (mut gate, patience) = (shop.worker.gate(), Duration::from_micros(random.random_range(0..150_000)));
         calls.spawn(async move {
             let _ = tokio::time::timeout(patience, gate.final_gate(request.clone())).await;
@@ -282,7 +331,10 @@ async fn a_database_that_is_cut_off_gives_no_allow_and_the_gate_recovers() {
 async fn a_lock_holder_that_has_stalled_is_terminated() {
     let shop = Shop::open(World::new().await, waived(), json!({})).await;
     let mut frozen = shop.sql().await;
-    sqlx::raw_sql("begin; select pg_advisory_xact_lock(hashtextextended('finalgate/test', 0))").execute(&mut frozen).await.unwrap();
+    sqlx::raw_sql("begin; select pg_advisory_xact_lock(hashtextextended('finalgate/test', 0))")
+        .execute(&mut frozen)
+        .await
+        .unwrap();
     assert_eq!(shop.call(json!({"amount": 1})).await.outcome(), Outcome::Allow);
     assert!(frozen.ping().await.is_err());
 }
@@ -295,7 +347,8 @@ async fn the_gate_sets_its_own_isolation_and_durability() {
         execute format('alter database %I set synchronous_commit = off', current_database());
     end $$";
     sqlx::raw_sql(lax).execute(&mut PgConnection::connect(&url).await.unwrap()).await.unwrap();
-    let shop = Shop::open(World::on(finalgate::store::Store::connect(&url).await.unwrap()).await, waived(), json!({})).await;
+    let shop =
+        Shop::open(World::on(finalgate::store::Store::connect(&url).await.unwrap()).await, waived(), json!({})).await;
     let watch = "alter table log add durable text default current_setting('synchronous_commit')";
     sqlx::raw_sql(watch).execute(&mut shop.sql().await).await.unwrap();
     assert_eq!(shop.call(json!({"amount": 1})).await.outcome(), Outcome::Allow);
@@ -311,7 +364,9 @@ async fn a_write_that_the_database_refuses_fails_alone() {
     for call in 0..40 {
         let proposal = Some(shop.proposal(json!({"amount": call, "note": if call == 20 { "poison" } else { "fine" }})));
         let mut gate = shop.worker.gate();
-        calls.spawn(async move { answer(gate.prepare(pb::PrepareRequest { proposal }).await).err().map(|error| (call, error.reason)) });
+        calls.spawn(async move {
+            answer(gate.prepare(pb::PrepareRequest { proposal }).await).err().map(|error| (call, error.reason))
+        });
     }
     assert_eq!(calls.join_all().await.into_iter().flatten().collect::<Vec<_>>(), [(20, ErrorReason::Internal)]);
 }

@@ -40,19 +40,30 @@ async fn an_approval_window_holds_a_call_that_asked_to_keep_trying(world: World)
     assert_eq!(shop.send(request).await.outcome(), Outcome::Pending);
     let not_before = Some(shop.now().await + Span::seconds(7200));
     for intent in [&patient, &plain] {
-        let answered = ok(shop.reviewer.review().answer(pb::AnswerRequest { not_before, ..answer_request(intent, Choice::Confirm) }).await);
-        assert_eq!((answered.reasons(), answered.verdict().state()), (vec![Reason::ConsentNotYetValid], IntentState::ScheduledForRecheck));
+        let answered = ok(shop
+            .reviewer
+            .review()
+            .answer(pb::AnswerRequest { not_before, ..answer_request(intent, Choice::Confirm) })
+            .await);
+        assert_eq!(
+            (answered.reasons(), answered.verdict().state()),
+            (vec![Reason::ConsentNotYetValid], IntentState::ScheduledForRecheck)
+        );
     }
     assert_eq!(shop.enqueue(&plain).await.reasons(), [Reason::ConsentNotYetValid]);
 
     shop.wait(7201).await;
     shop.sweep().await;
-    assert_eq!((shop.state(&patient).await, shop.state(&plain).await), (IntentState::VerifyingPermission, IntentState::Ready));
+    assert_eq!(
+        (shop.state(&patient).await, shop.state(&plain).await),
+        (IntentState::VerifyingPermission, IntentState::Ready)
+    );
 }
 
 async fn a_row_voided_for_a_passing_cause_is_queued_again_when_that_passes(world: World) {
     let shop = Shop::open(world, json!({"facts": {"repo": {"source": "git", "maxAge": "10s"}}}), json!({})).await;
-    let observe = async || shop.observe(json!({"source": "git", "resource": "pay", "observedAt": shop.now().await})).await;
+    let observe =
+        async || shop.observe(json!({"source": "git", "resource": "pay", "observedAt": shop.now().await})).await;
     observe().await;
     let intent = shop.approved(json!({"amount": 1})).await;
     shop.enqueue(&intent).await;
@@ -87,8 +98,13 @@ async fn a_question_that_a_claim_raises_requeues_the_call_once_it_is_confirmed(w
 
 async fn arguments_are_erased_after_their_time_and_can_never_be_dispatched(world: World) {
     let shop = Shop::open(world, waived(), json!({})).await;
-    let (old, unsent) = (shop.call(json!({"amount": 1})).await.dispatch.unwrap(), shop.prepare(json!({"amount": 2})).await);
-    ok(shop.worker.gate().report(pb::ReportRequest { result: "r".into(), ..report_request(&old, AttemptState::Succeeded) }).await);
+    let (old, unsent) =
+        (shop.call(json!({"amount": 1})).await.dispatch.unwrap(), shop.prepare(json!({"amount": 2})).await);
+    ok(shop
+        .worker
+        .gate()
+        .report(pb::ReportRequest { result: "r".into(), ..report_request(&old, AttemptState::Succeeded) })
+        .await);
     shop.wait(60).await;
     let young = shop.prepare(json!({"amount": 3})).await;
     shop.configure(waived(), json!({"settings": {"retainArguments": "100s"}})).await;

@@ -26,7 +26,8 @@ async fn a_key_with_equal_content_finds_its_intent_and_answer_however_it_is_spel
     let shop = Shop::open(world, json!({}), json!({})).await;
     let first = shop.propose(keyed(&shop, 1)).await.unwrap();
     shop.confirm(&shop.reviewer, &first).await;
-    let again = shop.propose(pb::Proposal { arguments: "{ \"amount\": 1.0 }".to_owned(), ..keyed(&shop, 1) }).await.unwrap();
+    let again =
+        shop.propose(pb::Proposal { arguments: "{ \"amount\": 1.0 }".to_owned(), ..keyed(&shop, 1) }).await.unwrap();
     assert_eq!((again.outcome(), &again.intent_id), (Outcome::Allow, &first.intent_id));
     let new_key = shop.propose(pb::Proposal { key: "call_2".to_owned(), ..keyed(&shop, 1) }).await.unwrap();
     assert_eq!(new_key.outcome(), Outcome::Pending);
@@ -66,24 +67,33 @@ async fn a_dead_intent_is_replaced_only_by_a_prepare_that_says_so(world: World) 
 }
 
 async fn a_replayed_checkpoint_gets_its_result_after_its_own_effect_moved_the_revision(world: World) {
-    let shop = Shop::open(world, json!({"facts": {"repo": {"source": "git", "pin": "PIN_KIND_REVISION"}}}), json!({})).await;
+    let shop =
+        Shop::open(world, json!({"facts": {"repo": {"source": "git", "pin": "PIN_KIND_REVISION"}}}), json!({})).await;
     shop.observe(json!({"source": "git", "resource": "pay", "revision": "1"})).await;
     let intent = shop.propose(keyed(&shop, 1)).await.unwrap();
     shop.confirm(&shop.reviewer, &intent).await;
     let dispatch = shop.allowed(&intent).await;
-    ok(shop.worker.gate().report(pb::ReportRequest { result: "done".into(), ..report_request(&dispatch, AttemptState::Succeeded) }).await);
+    ok(shop
+        .worker
+        .gate()
+        .report(pb::ReportRequest { result: "done".into(), ..report_request(&dispatch, AttemptState::Succeeded) })
+        .await);
     shop.observe(json!({"source": "git", "resource": "pay", "revision": "2"})).await;
 
     let replayed = pb::Proposal { expected_revisions: [("repo".into(), "2".into())].into(), ..keyed(&shop, 1) };
     let again = shop.propose(replayed).await.unwrap();
-    assert_eq!((&again.intent_id, again.reasons(), again.verdict().result()), (&intent.intent_id, vec![Reason::EffectCompleted], "done"));
+    assert_eq!(
+        (&again.intent_id, again.reasons(), again.verdict().result()),
+        (&intent.intent_id, vec![Reason::EffectCompleted], "done")
+    );
     assert_eq!(again.verdict().next_action(), pb::NextAction::None);
 }
 
 async fn a_repeated_request_gets_the_same_dispatch_and_is_charged_once(world: World) {
     let budgets = json!([{"name": "tries", "measure": "MEASURE_ATTEMPTS", "limit": 2}]);
     let shop = Shop::open(world, waived(), json!({"budgets": budgets})).await;
-    let request: pb::FinalGateRequest = message!("requestId": request_id(), "proposal": shop.proposal(json!({"amount": 1})));
+    let request: pb::FinalGateRequest =
+        message!("requestId": request_id(), "proposal": shop.proposal(json!({"amount": 1})));
     let first = shop.send(request.clone()).await;
     for _ in 0..3 {
         let again = shop.send(request.clone()).await;
@@ -147,7 +157,8 @@ async fn a_declined_call_proposed_again_and_again_is_linked_and_then_stops_the_r
     for _ in 0..3 {
         let intent = shop.prepare(json!({"amount": 1})).await;
         assert_eq!(intent.outcome(), Outcome::Pending);
-        denials.push(ok(shop.reviewer.review().answer(answer_request(&intent, Choice::Decline)).await).decision.unwrap());
+        denials
+            .push(ok(shop.reviewer.review().answer(answer_request(&intent, Choice::Decline)).await).decision.unwrap());
     }
     assert!(denials[1..].iter().all(|later| later.first_denial_id == denials[0].decision_id));
     assert_eq!(shop.prepare(json!({"amount": 2})).await.reasons(), [Reason::RunStopped]);
@@ -158,7 +169,8 @@ async fn waiting_losing_a_race_and_retrying_the_transport_never_stop_a_run(world
     let shop = Shop::open(world, json!({}), json!({"settings": {"stopAfter": 2}, "policy": policy})).await;
     let (waiting, running) = (shop.prepare(json!({"amount": 1})).await, shop.approved(json!({"amount": 2})).await);
     shop.allowed(&running).await;
-    let denied: pb::FinalGateRequest = message!("requestId": request_id(), "proposal": shop.proposal(json!({"amount": 50})));
+    let denied: pb::FinalGateRequest =
+        message!("requestId": request_id(), "proposal": shop.proposal(json!({"amount": 50})));
     for _ in 0..4 {
         assert_eq!(shop.gate(&waiting).await.outcome(), Outcome::Pending);
         assert_eq!(shop.gate(&running).await.reasons(), [Reason::EffectInProgress]);

@@ -124,7 +124,10 @@ impl Shop {
     }
 
     pub async fn set_status(&self, principal: &str, status: &str) {
-        self.directory(message!("statuses": [{"principal": principal, "status": format!("PRINCIPAL_STATUS_{status}")}])).await;
+        self.directory(
+            message!("statuses": [{"principal": principal, "status": format!("PRINCIPAL_STATUS_{status}")}]),
+        )
+        .await;
     }
 
     /// Makes or changes a person, and gives a reviewer's client for them.

@@ -7,10 +7,16 @@ use super::prelude::*;
 
 async fn rewrite(shop: &Shop, intent: &pb::PrepareResponse, change: impl FnOnce(&mut pb::Intent)) {
     let (mut sql, key) = (shop.sql().await, format!("intent/{}", intent.intent_id));
-    let stored: Vec<u8> = sqlx::query_scalar("select value from state where key = $1").bind(&key).fetch_one(&mut sql).await.unwrap();
+    let stored: Vec<u8> =
+        sqlx::query_scalar("select value from state where key = $1").bind(&key).fetch_one(&mut sql).await.unwrap();
     let mut row = pb::Intent::decode(stored.as_slice()).unwrap();
     change(&mut row);
-    sqlx::query("update state set value = $2 where key = $1").bind(&key).bind(row.encode_to_vec()).execute(&mut sql).await.unwrap();
+    sqlx::query("update state set value = $2 where key = $1")
+        .bind(&key)
+        .bind(row.encode_to_vec())
+        .execute(&mut sql)
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -24,7 +30,11 @@ async fn a_receipt_that_was_altered_or_moved_is_not_intact() {
         &|intent| intent.question.clone_from(&copied),
         &|intent| intent.checkpoint = "another".to_owned(),
         &|intent| intent.authority.clear(),
-        &|intent| question(intent, |it| it.receipt.as_mut().unwrap().expires_at = Some(finalgate::model::Time::seconds(1 << 34))),
+        &|intent| {
+            question(intent, |it| {
+                it.receipt.as_mut().unwrap().expires_at = Some(finalgate::model::Time::seconds(1 << 34))
+            })
+        },
         &|intent| question(intent, |it| it.requirements.clear()),
         &|intent| question(intent, |it| it.reviews[0].reviewer = "admin".to_owned()),
     ];
@@ -51,8 +61,12 @@ async fn arguments_or_pins_that_were_altered_are_never_dispatched() {
 async fn a_corrupt_row_fails_its_own_call_and_is_never_taken_for_absent() {
     let shop = Shop::open(World::new().await, waived(), json!({})).await;
     shop.disable(pb::SwitchScope::Tool, "pay").await;
-    sqlx::query(r"update state set value = '\xff' where key = 'switch/tool/pay'").execute(&mut shop.sql().await).await.unwrap();
-    let (prepared, _) = tokio::join!(shop.propose(shop.proposal(json!({"amount": 1}))), shop.start(&shop.worker, message!()));
+    sqlx::query(r"update state set value = '\xff' where key = 'switch/tool/pay'")
+        .execute(&mut shop.sql().await)
+        .await
+        .unwrap();
+    let (prepared, _) =
+        tokio::join!(shop.propose(shop.proposal(json!({"amount": 1}))), shop.start(&shop.worker, message!()));
     assert_eq!(prepared.unwrap_err().reason, ErrorReason::Internal);
 }
 
