@@ -9,6 +9,7 @@ mod input;
 mod life;
 mod mappings;
 mod races;
+mod reasons;
 mod rechecks;
 mod repeats;
 pub mod shop;
