@@ -10,6 +10,7 @@ mod demo;
 mod dev;
 mod directory;
 mod evidence;
+mod held;
 mod import;
 mod raw;
 mod render;

@@ -51,6 +51,7 @@ unary!(GateService {
     end_run(EndRunRequest);
     delegate(DelegateRequest);
     handoff(HandoffRequest);
+    declare_tools(DeclareToolsRequest);
     list_allowed_tools(ListAllowedToolsRequest);
     prepare(PrepareRequest);
     final_gate(FinalGateRequest);
@@ -78,6 +79,8 @@ unary!(ReviewService {
 unary!(AdminService {
     apply(ApplyRequest);
     get_configuration(GetConfigurationRequest);
+    list_held_tools(ListHeldToolsRequest);
+    accept_tool(AcceptToolRequest);
     update_directory(UpdateDirectoryRequest);
     get_principal(GetPrincipalRequest);
     create_token(CreateTokenRequest);

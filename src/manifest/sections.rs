@@ -31,6 +31,12 @@ impl Manifest {
         let mut manifest = Self::empty(&root.spot);
         manifest.message = reader.message(root, Keys { own, hidden: &[] })?;
         manifest.message.name = name(root)?;
+        // On the wire an empty list is no list, which would leave the connections open.
+        if let Some(settings) = manifest.message.settings.as_mut().filter(|it| it.open_connections.is_empty())
+            && root.get("settings").is_some_and(|node| node.get("open_connections").is_some())
+        {
+            settings.open_connections.push(String::new());
+        }
         for key in ["name", "policy", "principal_attributes", "resource_attributes", "settings"] {
             root.get(key).inspect(|node| manifest.note(key.to_owned(), node));
         }

@@ -12,7 +12,9 @@ use crate::{
         self, ErrorReason,
         Grant::{self, Adapter, Admin, Auditor, Directory, Reviewer, Source, Worker},
     },
-    rules::commands::{Apply, FinalGate, Planned, Prepare, tokens::CreateToken},
+    rules::commands::{
+        AcceptTool, Apply, Command, DeclareTools, FinalGate, Planned, Prepare, held_tool, tokens::CreateToken,
+    },
 };
 
 /// A request that the service can perform.
@@ -44,6 +46,7 @@ operations! {
     EndRunRequest -> EndRunResponse, [Worker, Reviewer, Admin];
     DelegateRequest -> DelegateResponse, [Worker];
     HandoffRequest -> HandoffResponse, [Worker, Admin];
+    DeclareToolsRequest -> DeclareToolsResponse, [Worker], declare_tools;
     ListAllowedToolsRequest -> ListAllowedToolsResponse, [Worker];
     PrepareRequest -> PrepareResponse, [Worker], prepare;
     FinalGateRequest -> FinalGateResponse, [Worker], gate;
@@ -67,6 +70,8 @@ operations! {
 
     ApplyRequest -> ApplyResponse, [Admin], apply;
     GetConfigurationRequest -> GetConfigurationResponse, [Admin, Auditor];
+    ListHeldToolsRequest -> ListHeldToolsResponse, [Admin, Auditor];
+    AcceptToolRequest -> AcceptToolResponse, [Admin], accept_tool;
     UpdateDirectoryRequest -> UpdateDirectoryResponse, [Directory, Admin];
     GetPrincipalRequest -> GetPrincipalResponse, [Directory, Admin, Auditor];
     CreateTokenRequest -> CreateTokenResponse, [Admin], create_token;
@@ -155,15 +160,46 @@ impl Service {
         bytes: usize,
         request: pb::ApplyRequest,
     ) -> Result<pb::ApplyResponse> {
+        self.reconfigure(caller, grants, bytes, move |base, digest| Apply::new(request, base, digest)).await
+    }
+
+    async fn declare_tools(
+        &self,
+        caller: &Caller,
+        grants: Grants,
+        bytes: usize,
+        request: pb::DeclareToolsRequest,
+    ) -> Result<pb::DeclareToolsResponse> {
+        self.reconfigure(caller, grants, bytes, move |base, digest| DeclareTools::new(request, base, digest)).await
+    }
+
+    async fn accept_tool(
+        &self,
+        caller: &Caller,
+        grants: Grants,
+        bytes: usize,
+        request: pb::AcceptToolRequest,
+    ) -> Result<pb::AcceptToolResponse> {
+        let seen = request.clone();
+        let held = self.read(caller, grants, Default::default(), move |tx, _| held_tool(tx, &seen)).await?;
+        self.reconfigure(caller, grants, bytes, move |base, digest| AcceptTool::new(request, held, base, digest)).await
+    }
+
+    /// Plans a command on the configuration in force, outside any batch, and plans it again if that moves meanwhile.
+    async fn reconfigure<C: Command>(
+        &self,
+        caller: &Caller,
+        grants: Grants,
+        bytes: usize,
+        plan: impl FnOnce(pb::Configuration, String) -> Result<C> + Clone + Send + 'static,
+    ) -> Result<C::Output> {
         let mut tries = 1..APPLY_TRIES;
         loop {
             let base = self.execute(caller, grants, 0, pb::GetConfigurationRequest {}).await?;
-            let request = request.clone();
-            let planned = tokio::task::spawn_blocking(|| {
-                Apply::new(request, base.configuration.unwrap_or_default(), base.digest)
-            });
-            let apply = planned.await.map_err(|_| Error::internal("checking the manifest panicked"))??;
-            match self.execute(caller, grants, bytes, apply).await {
+            let plan = plan.clone();
+            let planned = tokio::task::spawn_blocking(|| plan(base.configuration.unwrap_or_default(), base.digest));
+            let command = planned.await.map_err(|_| Error::internal("checking the manifest panicked"))??;
+            match self.execute(caller, grants, bytes, command).await {
                 Err(error) if error.reason == ErrorReason::Contended && tries.next().is_some() => {}
                 result => return result,
             }

@@ -26,7 +26,7 @@ pub enum Command {
         #[arg(long, value_name = "PATH")]
         test: Option<PathBuf>,
     },
-    /// Import and list tools
+    /// Import and list tools, and accept changed ones
     #[command(subcommand)]
     Tools(Tools),
     /// Publish and compare policies
@@ -57,6 +57,8 @@ pub enum Tools {
     },
     /// Show each tool, and how it is gated
     List,
+    #[command(flatten)]
+    Held(super::held::Command),
 }
 
 #[derive(clap::Subcommand)]
@@ -100,6 +102,7 @@ impl Command {
                 let manifest = Manifest::of_tools(&file, &connection.unwrap_or_default(), trust_hints)?;
                 apply(context, &manifest, mode, false).await
             }
+            Self::Tools(Tools::Held(command)) => command.run(context).await,
             Self::Tools(Tools::List) => list_tools(context).await,
             Self::Policy(Policy::Diff(diff)) => diff.run(context).await,
             Self::Policy(Policy::Publish { file, mode }) => {

@@ -35,8 +35,13 @@ impl Apply {
         let ApplyRequest { manifest, dry_run, reinstate } = request;
         let manifest = manifest.ok_or_else(|| Error::invalid("manifest", "is required"))?;
         let plan = plan(&base, &manifest)?;
+        Ok(Self { manifest, dry_run, reinstate, ..Self::planned(plan, base, base_digest) })
+    }
+
+    /// For a plan that changes no principal or delegation.
+    pub(super) fn planned(plan: Plan, base: Configuration, base_digest: String) -> Self {
         let digest = Digest::of(plan.configuration.encode_to_vec()).to_string();
-        Ok(Self { manifest, dry_run, reinstate, base, base_digest, plan, digest })
+        Self { manifest: Manifest::default(), dry_run: false, reinstate: false, base, base_digest, plan, digest }
     }
 
     fn write_people(&self, tx: &mut Tx) -> Result<Vec<Change>> {

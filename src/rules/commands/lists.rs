@@ -21,7 +21,7 @@ const LISTED_ARGUMENT_BYTES: usize = 4096;
 
 /// What `keep` makes of the rows after `cursor`, up to `limit` of them, and the cursor to go on from. A page may be
 /// short, or even empty, and still have a cursor.
-fn page<R: Row, T>(
+pub(super) fn page<R: Row, T>(
     tx: &mut Tx,
     queue: &str,
     cursor: &str,

@@ -8,6 +8,7 @@ mod directory;
 mod gate;
 mod intents;
 mod lists;
+mod pins;
 mod prepare;
 mod reconcile;
 mod report;
@@ -21,6 +22,7 @@ pub mod watching;
 
 pub use apply::Apply;
 pub use gate::FinalGate;
+pub use pins::{AcceptTool, DeclareTools, held_tool};
 pub use prepare::Prepare;
 
 pub use super::life::intents::Planned;

@@ -18,7 +18,7 @@ pub struct Founding {
     pub name: String,
     /// Each holder gets a token.
     holders: Vec<(&'static str, PrincipalKind, Vec<Grant>)>,
-    /// A default requester, and the worker to whom they have delegated everything.
+    /// A default requester, and the worker to whom they have delegated everything. Every connection is then open.
     delegation: Option<(&'static str, &'static str)>,
 }
 
@@ -58,7 +58,8 @@ impl Founding {
             return Err(Error::new(ErrorReason::KeyReused, format!("the tenant {:?} exists", self.name)));
         }
         let default_requester = self.delegation.map(|(requester, _)| requester.to_owned());
-        let settings = Some(Settings { default_requester, ..Settings::default() });
+        let open_connections = self.delegation.iter().map(|_| "*".to_owned()).collect();
+        let settings = Some(Settings { default_requester, open_connections, ..Settings::default() });
         let configuration = Configuration { settings: settings.clone(), ..Configuration::default() };
         let configuration_digest = Digest::of(configuration.encode_to_vec()).to_string();
         tx.put(&keys::tenant(), TenantRow { settings, configuration_digest, ..TenantRow::default() });

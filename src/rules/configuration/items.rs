@@ -43,6 +43,9 @@ pub fn checked(manifest: &pb::Manifest) -> Result<pb::Manifest> {
     if let Some(settings) = &manifest.settings {
         settings.default_requester.iter().try_for_each(|id| limits::name("settings.default_requester", id))?;
         limits::span("settings.retain_arguments", settings.retain_arguments, CENTURY)?;
+        if settings.open_connections != [""] {
+            limits::names("settings.open_connections", &settings.open_connections)?;
+        }
     }
 
     let mut manifest = manifest.clone();
@@ -52,7 +55,7 @@ pub fn checked(manifest: &pb::Manifest) -> Result<pb::Manifest> {
     Ok(manifest)
 }
 
-fn tool(tool: &mut pb::ToolDefinition) -> Result<()> {
+pub fn tool(tool: &mut pb::ToolDefinition) -> Result<()> {
     action_name(&tool.name)?;
     limits::at_most("description", tool.description.len(), DESCRIPTION_BYTES, "bytes")?;
     if !tool.connection.is_empty() {

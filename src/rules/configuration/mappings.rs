@@ -5,7 +5,7 @@ use std::sync::Arc;
 use prost::Message;
 use serde_json::Value;
 
-use super::{Place, changes::fields, contracts, warn_of_idle_patterns, wrong};
+use super::{Place, changes::fields, contracts, pins, warn_of_idle_patterns, wrong};
 use crate::{
     model::{Error, Result, any_matches, limits},
     pb::{self, ConsentMode, Contract, EffectClass},
@@ -110,7 +110,11 @@ impl<'a> Layers<'a> {
             }
             contracts::overlay(&mut contract, layer)?;
         }
-        self.own.iter().try_for_each(|layer| contracts::overlay(&mut contract, layer))?;
+        match self.own {
+            Some(layer) => contracts::overlay(&mut contract, layer)?,
+            None if self.definition.declared => contract = pins::strictest(contract, connection),
+            None => {}
+        }
         let mut groups: Vec<_> = self.groups.iter().map(|group| group.name.clone()).collect();
         groups.sort();
         Ok(pb::Mapping { tool: name.clone(), input_schema: input_schema.clone(), groups, contract: Some(contract) })

@@ -6,6 +6,7 @@ mod contracts;
 mod items;
 mod mappings;
 mod owners;
+pub mod pins;
 #[cfg(test)]
 mod tests;
 

@@ -72,10 +72,12 @@ fn policy(
 
 fn settings(owners: &mut Owners, old: pb::Settings, manifest: &pb::Manifest) -> Result<Option<pb::Settings>> {
     let given = manifest.settings.clone().unwrap_or_default();
+    let open = Some(given.open_connections).filter(|open| !open.is_empty());
     let new = pb::Settings {
         default_requester: owners.setting("default_requester", old.default_requester, given.default_requester)?,
         stop_after: owners.setting("stop_after", old.stop_after, given.stop_after)?,
         retain_arguments: owners.setting("retain_arguments", old.retain_arguments, given.retain_arguments)?,
+        open_connections: owners.setting("open_connections", Some(old.open_connections), open)?.unwrap_or_default(),
     };
     Ok((new != pb::Settings::default()).then_some(new))
 }

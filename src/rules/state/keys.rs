@@ -16,6 +16,8 @@ keys! {
     tenant() -> pb::TenantRow;
     configuration() -> pb::Configuration;
     tool(name) -> pb::ToolRow;
+    /// Without its `pinned`.
+    held(name) -> pb::HeldTool;
     /// Immutable.
     mapping(revision) -> pb::Mapping;
     /// Immutable.

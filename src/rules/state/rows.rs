@@ -19,6 +19,7 @@ pub mod queues {
     pub const TIMERS: &str = "timers";
     pub const QUESTIONS: &str = "questions";
     pub const ARGUMENTS: &str = "list/arguments";
+    pub const HELD: &str = "list/held";
     pub const INCREASES: &str = "list/increases";
     pub const SWITCHES: &str = "list/switches";
     pub const TOKENS: &str = "list/tokens";
@@ -140,6 +141,7 @@ rows! {
         (None, _) => Place::new(queues::TIMERS, attempt.deadline),
     }),
     pb::BudgetIncrease => |increase| increase.granted.is_none().then(|| Place::new(queues::INCREASES, None)),
+    pb::HeldTool => |held| Some(Place::new(queues::HELD, held.declared_at)),
     pb::Intent => |intent| intent.open_question().map(|question| Place::new(queues::QUESTIONS, question.expires_at)),
     pb::RequestRow => |request| Some(Place::new(queues::TIMERS, request.expires_at)),
     pb::Switch => |switch| (switch.disabled || switch.unhealthy).then(|| Place::new(queues::SWITCHES, None)),

@@ -1,0 +1,3 @@
+//! The ways in for agents and workers.
+
+mod pins;
