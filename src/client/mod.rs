@@ -1,7 +1,16 @@
-//! The Rust client: the generated stubs of each service, on one connection and with one token.
+//! The Rust client: calls that retry, leases that run an effect safely, and the generated stubs beneath them.
+
+mod adapter;
+mod calls;
+mod lease;
+mod retry;
+mod words;
 
 use std::time::Duration;
 
+pub use adapter::Adapter;
+pub use calls::{Answer, Stopped};
+pub use lease::{BoxError, Credentials, Executed, Job, Lease, Report, Unresolved};
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
@@ -36,6 +45,7 @@ impl Interceptor for Bearer {
 pub struct Client {
     channel: Channel,
     bearer: Bearer,
+    deadline: Duration,
 }
 
 impl Client {
@@ -53,12 +63,18 @@ impl Client {
         let mut header: AsciiMetadataValue = (format!("Bearer {}", token.trim()).parse())
             .map_err(|_| Error::invalid("token", "has a character that no token has"))?;
         header.set_sensitive(true);
-        Ok(Self { channel, bearer: Bearer(header) })
+        Ok(Self { channel, bearer: Bearer(header), deadline: Duration::from_secs(10) })
     }
 
     /// The same connection under another token.
     pub fn with_token(&self, token: &str) -> Result<Self> {
-        Self::on(self.channel.clone(), token)
+        Ok(Self::on(self.channel.clone(), token)?.with_deadline(self.deadline))
+    }
+
+    /// How long a request may take, with its retries. The stubs have neither a deadline nor retries.
+    #[must_use]
+    pub fn with_deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
     }
 
     pub fn transport(&self) -> Transport {

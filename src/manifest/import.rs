@@ -4,10 +4,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Mistake, Spot};
-use crate::pb;
-
-/// A function with no schema takes no arguments. An open schema would let a misspelt key accept anything.
-const NO_ARGUMENTS: &str = r#"{"type":"object","additionalProperties":false}"#;
+use crate::{model::Annotations, pb};
 
 #[derive(Deserialize)]
 #[serde(expecting = "an array of tools, or an object with `tools`")]
@@ -27,15 +24,6 @@ struct Listed<'a> {
     #[serde(borrow, alias = "inputSchema", alias = "parameters")]
     input_schema: Option<&'a RawValue>,
     annotations: Option<Annotations>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Annotations {
-    read_only_hint: Option<bool>,
-    destructive_hint: Option<bool>,
-    idempotent_hint: Option<bool>,
-    open_world_hint: Option<bool>,
 }
 
 /// A definition, with the places of its entry and its schema.
@@ -64,27 +52,10 @@ pub fn tools(file: &Spot) -> Result<Vec<Imported>, Mistake> {
 fn tool(entry: Spot) -> Result<Imported, Mistake> {
     let spot = parse::<Listed>(&entry)?.function.map_or_else(|| entry.clone(), |function| inside(&entry, function));
     let listed: Listed = parse(&spot)?;
-    let definition = pb::ToolDefinition {
-        name: listed.name.ok_or_else(|| spot.mistake("this tool has no `name`"))?,
-        description: listed.description.unwrap_or_default(),
-        input_schema: listed.input_schema.map_or(NO_ARGUMENTS, RawValue::get).to_owned(),
-        hints: hints(listed.annotations.as_ref()),
-        ..Default::default()
-    };
+    let name = listed.name.ok_or_else(|| spot.mistake("this tool has no `name`"))?;
+    let definition = pb::ToolDefinition::listed(name, listed.description, listed.input_schema, listed.annotations);
     let schema = listed.input_schema.map_or_else(|| spot.clone(), |schema| inside(&spot, schema));
     Ok(Imported { definition, spot, schema })
-}
-
-/// With MCP's defaults: a tool that doesn't say otherwise writes, may destroy, and reaches an open world.
-fn hints(annotations: Option<&Annotations>) -> Vec<String> {
-    let read_only = annotations.and_then(|it| it.read_only_hint).unwrap_or(false);
-    let hints = [
-        ("read_only", read_only),
-        ("destructive", annotations.and_then(|it| it.destructive_hint).unwrap_or(!read_only)),
-        ("idempotent", annotations.and_then(|it| it.idempotent_hint).unwrap_or(false)),
-        ("open_world", annotations.and_then(|it| it.open_world_hint).unwrap_or(true)),
-    ];
-    hints.into_iter().filter(|(_, holds)| *holds).map(|(hint, _)| hint.to_owned()).collect()
 }
 
 fn parse<'a, T: Deserialize<'a>>(spot: &'a Spot) -> Result<T, Mistake> {

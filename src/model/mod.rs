@@ -1,6 +1,7 @@
 //! The types that every layer shares. Records are defined once, in the protos.
 
 mod contract;
+mod definition;
 mod error;
 mod intent;
 pub mod limits;
@@ -9,6 +10,7 @@ mod reason;
 mod status;
 mod time;
 
+pub use definition::Annotations;
 pub use error::{Error, Result};
 pub use pattern::any_matches;
 pub use time::{Span, Time};
