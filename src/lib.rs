@@ -15,9 +15,13 @@ pub mod devdb;
 #[cfg(feature = "server")]
 pub mod engine;
 #[cfg(feature = "server")]
+pub mod exec;
+#[cfg(feature = "server")]
 pub mod grpc;
 #[cfg(feature = "server")]
 pub mod manifest;
+#[cfg(feature = "server")]
+pub mod mcp;
 #[cfg(feature = "server")]
 pub mod policy;
 #[cfg(feature = "server")]

@@ -10,8 +10,10 @@ mod demo;
 mod dev;
 mod directory;
 mod evidence;
+mod exec;
 mod held;
 mod import;
+mod mcp;
 mod raw;
 mod render;
 mod review;
@@ -21,6 +23,7 @@ mod switches;
 mod telemetry;
 mod tokens;
 mod values;
+mod worker;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -82,6 +85,10 @@ enum Command {
     Switches(switches::Command),
     #[command(flatten)]
     Audit(audit::Command),
+    /// Gate every call to an MCP server: put this in place of the server's command
+    Mcp(mcp::Mcp),
+    /// Run a command in a sandbox, if the gate allows it and nothing has changed since
+    Exec(exec::Exec),
     /// Call any RPC, and print its response as proto JSON
     Call(raw::Call),
     /// Print a JSON file's canonical bytes (RFC 8785). Needs no server
@@ -109,6 +116,8 @@ pub async fn main() -> ExitCode {
         Command::Budget(command) => command.run(&context).await,
         Command::Switches(command) => command.run(&context).await,
         Command::Audit(command) => command.run(&context).await,
+        Command::Mcp(command) => command.run(&context).await,
+        Command::Exec(command) => command.run(&context).await,
         Command::Call(command) => command.run(&context).await,
         Command::Canonical { file } => print_canonical(&file),
     };

@@ -112,7 +112,7 @@ impl<'a> Layers<'a> {
         }
         match self.own {
             Some(layer) => contracts::overlay(&mut contract, layer)?,
-            None if self.definition.declared => contract = pins::strictest(contract, connection),
+            None if self.definition.declared => contract = pins::strictest(contract, self.definition),
             None => {}
         }
         let mut groups: Vec<_> = self.groups.iter().map(|group| group.name.clone()).collect();

@@ -11,16 +11,18 @@ use crate::{
 const DEFINITION_BYTES: usize = 128 << 10;
 
 /// The worker chose the tool's name, and so its groups. Their guards count, and nothing that they grant or vouch for.
-pub(super) fn strictest(groups: Contract, connection: &str) -> Contract {
+pub(super) fn strictest(groups: Contract, tool: &ToolDefinition) -> Contract {
+    let reads = *tool == ToolDefinition::resource_read(&tool.connection);
+    let asks = !reads || groups.consent() == ConsentMode::Always;
     Contract {
-        effect: EffectClass::Write.into(),
-        consent: ConsentMode::Always.into(),
-        connection: Some(connection.to_owned()),
+        effect: if reads { EffectClass::Read } else { EffectClass::Write }.into(),
+        consent: if asks { ConsentMode::Always } else { ConsentMode::Unspecified }.into(),
+        connection: Some(tool.connection.clone()),
         ask: groups.ask,
         adapter_only: groups.adapter_only,
         decimals: groups.decimals,
         paths: groups.paths,
-        resource: groups.resource,
+        resource: groups.resource.or(reads.then(|| "args.uri".to_owned())),
         derived: groups.derived,
         costs: groups.costs,
         max_output: groups.max_output,

@@ -1,0 +1,64 @@
+//! What `mcp` and `exec` share: finding the gate, and naming the run.
+
+use std::{
+    collections::HashMap,
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context as _, Result};
+
+use super::{Context, printable, read_text};
+use crate::{Client, pb};
+
+#[derive(clap::Args)]
+pub struct Worker {
+    /// Take FINALGATE_URL and the worker's token from this file, such as the D/env of `finalgate dev --dir D`
+    #[arg(long, value_name = "FILE")]
+    pub env: Option<PathBuf>,
+    /// Join this run, in place of starting one
+    #[arg(long, conflicts_with_all = ["requester", "delegation", "purpose"])]
+    pub run: Option<String>,
+    /// Whom the run is for. Defaults to the tenant's default requester
+    #[arg(long)]
+    requester: Option<String>,
+    /// Needed only if the requester has several delegations to the worker
+    #[arg(long)]
+    delegation: Option<String>,
+    /// What the run is for, as reviewers and policy see it
+    #[arg(long)]
+    purpose: Option<String>,
+}
+
+impl Worker {
+    /// The lines `NAME=value` of the file.
+    pub fn variables(&self) -> Result<HashMap<String, String>> {
+        let text = self.env.as_deref().map(read_text).transpose()?.unwrap_or_default();
+        let pairs = text.lines().filter_map(|line| line.trim().trim_start_matches("export ").split_once('='));
+        Ok(pairs
+            .map(|(name, value)| (name.trim().to_owned(), value.trim().trim_matches(['"', '\'']).to_owned()))
+            .collect())
+    }
+
+    pub fn client(&self, context: &Context) -> Result<Client> {
+        let Some(file) = &self.env else { return context.client("WORKER") };
+        let variables = self.variables()?;
+        let find = |name: &str| variables.get(name).with_context(|| format!("{} has no line {name}=…", file.display()));
+        let token = find("FINALGATE_WORKER_TOKEN").or_else(|_| find("FINALGATE_TOKEN"))?;
+        Ok(Client::new(find("FINALGATE_URL")?, token)?)
+    }
+
+    pub fn start(&self, purpose: &str) -> pb::StartRunRequest {
+        pb::StartRunRequest {
+            requester: self.requester.clone().unwrap_or_default(),
+            delegation: self.delegation.clone().unwrap_or_default(),
+            purpose: self.purpose.as_deref().unwrap_or(purpose).to_owned(),
+            ..Default::default()
+        }
+    }
+}
+
+/// Standard output belongs to the protocol, or to the command.
+pub fn warn(text: &str) {
+    text.lines().for_each(|line| drop(writeln!(io::stderr(), "finalgate: {}", printable(line))));
+}
