@@ -172,7 +172,7 @@ async fn start_peers(dir: &Path) -> Result<Vec<Peer>> {
 fn tuned_transaction<'a>(gate: &'a Gate, dir: &Path, calls: &mut Calls) -> Result<(Transaction<'a>, usize)> {
     let transaction = Transaction::new(gate, dir)?;
     let mut best = (0.0, 1);
-    for clients in [2, 4, 8, 16, 32] {
+    for clients in [1, 2, 4, 8, 16] {
         let calls = calls.take(1600);
         transaction.prepare(calls.clone())?;
         let rate = transaction.decide(calls, clients)?.rate();
