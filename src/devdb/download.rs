@@ -3,6 +3,7 @@
 use std::{
     env::{self, consts},
     fs,
+    io::{self, Write},
     path::PathBuf,
     time::Duration,
 };
@@ -25,7 +26,7 @@ pub fn bin_dir() -> Result<PathBuf> {
     if !home.exists() {
         let base = env::var("FINALGATE_POSTGRES_MIRROR").unwrap_or_else(|_| RELEASES.to_owned());
         let url = format!("{}/{VERSION}/{name}.tar.gz", base.trim_end_matches('/'));
-        eprintln!("Downloading Postgres {VERSION} into {}, once.", cache.display());
+        let _ = writeln!(io::stderr(), "Downloading Postgres {VERSION} into {}, once.", cache.display());
         let checksum = fetch(&format!("{url}.sha256"), 4096)?;
         let archive = fetch(&url, ARCHIVE_BYTES)?;
         let found = hex::encode(Sha256::digest(&archive));

@@ -1,8 +1,10 @@
 //! An admin's tasks.
 
-use serde_json::json;
+use std::io::{BufRead, BufReader};
 
-use super::shell::{Intent, gate, text};
+use serde_json::{Value, json};
+
+use super::shell::{Intent, Server, gate, text};
 
 #[test]
 fn tokens_principals_and_delegations_are_managed_one_at_a_time() {
@@ -100,4 +102,16 @@ fn call_refuses_json_that_is_not_the_request() {
     shell.run(r#"call StartRun {"porpoise":"x"}"#).fails("porpoise");
     shell.run("call StartRun {}{}").fails("trailing");
     assert!(shell.run("call /finalgate.v1.GateService/StartRun").exits(0).json()["runId"].is_string());
+}
+
+#[test]
+fn call_prints_a_stream_as_one_line_for_each_message() {
+    let (_gate, shell) = gate();
+    let intent = shell.prepare("note", "{}", 0);
+    let mut watch = Server::spawn(shell.command("call Watch {\"from\":0}"));
+    let lines = BufReader::new(watch.0.stdout.take().unwrap()).lines();
+    let mut messages = lines.take(20).map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap().to_string());
+    assert!(messages.any(|message| message.contains(&intent.id)));
+    let later = shell.prepare("note", "{}", 0);
+    assert!(messages.any(|message| message.contains(&later.id)));
 }

@@ -11,7 +11,7 @@ use super::shell::{Ran, Server, Shell, eventually, processes_under};
 
 fn spawn(dir: &Path) -> Server {
     let mut command = Shell::new().command("dev --listen 127.0.0.1:0 --dir");
-    command.arg(dir).env("RUST_LOG", "error");
+    command.arg(dir);
     Server::spawn(command)
 }
 
@@ -54,6 +54,7 @@ fn dev_keeps_its_tokens_approvals_and_spent_consent_across_a_stop_and_crashes() 
     third.ok(&format!("gate {intent}"));
     let pid_file = fs::read_to_string(dir.join("postgres/cluster/data/postmaster.pid")).unwrap();
     kill(Pid::from_raw(pid_file.lines().next().unwrap().parse().unwrap()), Signal::SIGKILL).unwrap();
+    assert!(server.log().contains("Postgres stopped"));
     assert_eq!(server.0.wait().unwrap().code(), Some(1));
 
     let (server, fourth) = start(&dir);

@@ -6,6 +6,7 @@ mod demo;
 mod dev;
 mod devdb;
 mod external_tools;
+mod getting_started;
 mod serve;
 mod shell;
 mod usage;

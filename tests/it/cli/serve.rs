@@ -1,6 +1,6 @@
 //! `finalgate serve`, as an operator sets it up.
 
-use std::{io::Read, net::TcpListener, process::Stdio, time::Duration};
+use std::{io::Read, net::TcpListener, time::Duration};
 
 use nix::sys::signal::Signal;
 
@@ -19,18 +19,15 @@ fn a_key_a_tenant_and_serve_make_a_gate_that_logs_no_secret() {
     let token = text(&shell.json("tenant create acme")["secret"]);
     shell.run("tenant create acme").fails("acme");
 
-    let mut command = shell.with("RUST_LOG", "finalgate=trace").command("serve --listen localhost:0");
-    command.stderr(Stdio::piped());
-    let mut server = Server::spawn(command);
+    let mut server = Server::spawn(shell.with("RUST_LOG", "finalgate=trace").command("serve --listen localhost:0"));
     let admin = Shell::new().with("FINALGATE_URL", server.url()).with("FINALGATE_TOKEN", &token);
     assert_eq!(admin.json("token list")["tokens"].as_array().unwrap().len(), 1);
     assert!(admin.ok("keys public").contains("\"keys\""));
     admin.run("run start").fails("GRANT_MISSING");
 
-    let mut stderr = server.0.stderr.take().unwrap();
-    assert_eq!(server.stop(Signal::SIGTERM).0, Some(0));
-    let mut log = String::new();
-    stderr.read_to_string(&mut log).unwrap();
+    server.signal(Signal::SIGTERM);
+    let log = server.log();
+    assert!(server.0.wait().unwrap().success(), "{log}");
     assert!(!log.contains(&token) && !log.contains(&shell.0["FINALGATE_KEYS"]), "{log}");
     admin.run("status").fails("no answer from the gate");
 }

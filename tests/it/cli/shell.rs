@@ -5,7 +5,7 @@ use std::{
     env,
     ffi::OsStr,
     fs,
-    io::{BufRead, BufReader, Read, Seek, Write},
+    io::{self, BufRead, BufReader, Read, Seek, Write},
     path::Path,
     process::{Child, Command, Output, Stdio},
     thread,
@@ -170,14 +170,19 @@ pub struct Server(pub Child);
 
 impl Server {
     pub fn spawn(mut command: Command) -> Self {
-        Self(command.stdout(Stdio::piped()).spawn().unwrap())
+        Self(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
     }
 
     /// Waits until it listens, and gives its URL.
     pub fn url(&mut self) -> String {
         let mut line = String::new();
         BufReader::with_capacity(1, self.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        line.trim().strip_prefix("listening on ").expect("the server did not start").to_owned()
+        line.trim().strip_prefix("listening on ").unwrap_or_else(|| panic!("{line}{}", self.log())).to_owned()
+    }
+
+    /// Waits for it to end, and gives its standard error.
+    pub fn log(&mut self) -> String {
+        io::read_to_string(self.0.stderr.take().unwrap()).unwrap()
     }
 
     pub fn signal(&self, signal: Signal) {
