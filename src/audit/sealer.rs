@@ -110,9 +110,6 @@ impl Sealer {
                 return Err(Error::internal("the stored tree is not the one that its checkpoint signs"));
             }
         }
-        if head.log_size < head.size {
-            return Err(Error::internal("the log is shorter than its checkpoint"));
-        }
         if let Some(&(old_size, old_root)) =
             self.seen.get(tenant).filter(|seen| seen.0 > 0 && **seen != (head.size, root))
         {

@@ -162,8 +162,10 @@ impl Report {
         let flips = table(["ENTRY", "INTENT", "TOOL", "FROM", "TO"], self.flips.iter().map(flip), "");
         let groups = table(["CALLS", "TOOL", "FROM", "TO", "RULES"], self.groups.iter().map(group), "");
         let (flipped, decisions, erasures) = (self.flipped, self.tally.decisions, self.tally.erasures());
-        let total =
-            format!("{flipped} calls would be answered otherwise, in {decisions} recorded decisions.\n{erasures}");
+        let checked = decisions - self.tally.erased - self.damaged;
+        let total = format!(
+            "Checked {checked} of {decisions} decisions. Calls that would be answered otherwise: {flipped}.\n{erasures}"
+        );
         [flips, groups, total].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
     }
 }

@@ -79,14 +79,22 @@ impl Count {
         drop(progress);
         let counts = groups.into_iter().map(|(values, entries)| pb::Count { values, entries }).collect();
         context.print(&pb::CountEntriesResponse { counts, ..Default::default() }, |total| {
+            // A table has a fixed number of columns, and the empty ones at its right don't show.
+            let five =
+                |cells: Vec<String>| std::array::from_fn::<_, 5, _>(|at| cells.get(at).cloned().unwrap_or_default());
             let row = |count: &pb::Count| {
                 let shown =
                     |(facet, value): (&Facet, &String)| short(*facet, if value.is_empty() { "-" } else { value });
-                let values: Vec<_> = self.by.iter().zip(&count.values).map(shown).collect();
-                [count.entries.to_string(), values.join("  ")]
+                five(
+                    [count.entries.to_string()]
+                        .into_iter()
+                        .chain(self.by.iter().zip(&count.values).map(shown))
+                        .collect(),
+                )
             };
-            let names: Vec<_> = self.by.iter().map(filters::name).collect();
-            table(["ENTRIES", &names.join(", ").to_uppercase()], total.counts.iter().map(row), "No entry matches.")
+            let names = self.by.iter().map(|facet| filters::name(facet).to_uppercase());
+            let header = five(["ENTRIES".to_owned()].into_iter().chain(names).collect());
+            table(header.each_ref().map(String::as_str), total.counts.iter().map(row), "No entry matches.")
         })?;
         Ok(Exit::Done)
     }

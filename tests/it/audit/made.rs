@@ -9,7 +9,7 @@ use finalgate::{
     store::audit::Log,
 };
 use prost::Message;
-use sqlx::PgPool;
+use sqlx::{PgExecutor, PgPool};
 
 use super::tree::signers;
 use crate::support::postgres;
@@ -69,7 +69,7 @@ impl Made {
 }
 
 /// Runs statements as a superuser who has switched the log's guard off.
-pub async fn tamper(sql: &PgPool, statements: &str) {
+pub async fn tamper(sql: impl PgExecutor<'_>, statements: &str) {
     let script = format!("set local session_replication_role = replica; {statements}");
     sqlx::raw_sql(sqlx::AssertSqlSafe(script)).execute(sql).await.unwrap();
 }

@@ -8,5 +8,5 @@ mod devdb;
 mod external_tools;
 mod getting_started;
 mod serve;
-mod shell;
+pub mod shell;
 mod usage;

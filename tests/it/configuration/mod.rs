@@ -3,7 +3,7 @@
 mod apply;
 mod runner;
 mod scenarios;
-mod shared_data;
+pub mod shared_data;
 
 use std::{
     fs,

@@ -69,11 +69,9 @@ async fn drive(world: &World, call: &Value, allowed: &mut BTreeMap<String, Strin
     if asked { "confirmed" } else { "allowed" }
 }
 
-#[tokio::test]
-#[ignore = "reads FINALGATE_DATA"]
-async fn the_airlines_calls_give_its_table_with_one_outbox_row_for_each_allow() {
-    let world = World::new().await;
-    let desk = Desk::of(&world);
+/// Sends all of the airline's calls. Gives how many ended in each way, and the bytes of each intent that was allowed.
+pub async fn airline(world: &World) -> (BTreeMap<&'static str, i32>, BTreeMap<String, String>) {
+    let desk = Desk::of(world);
     desk.copy(&data("airline/tools.json"));
     desk.copy(&fixture("airline.toml"));
     desk.says("tools import tools.json", 0, &["Applied 14 changes"]).await;
@@ -81,8 +79,16 @@ async fn the_airlines_calls_give_its_table_with_one_outbox_row_for_each_allow() 
 
     let (mut table, mut allowed) = (BTreeMap::new(), BTreeMap::new());
     for line in fs::read_to_string(data("airline/calls.jsonl")).unwrap().lines() {
-        *table.entry(drive(&world, &serde_json::from_str(line).unwrap(), &mut allowed).await).or_insert(0) += 1;
+        *table.entry(drive(world, &serde_json::from_str(line).unwrap(), &mut allowed).await).or_insert(0) += 1;
     }
+    (table, allowed)
+}
+
+#[tokio::test]
+#[ignore = "reads FINALGATE_DATA"]
+async fn the_airlines_calls_give_its_table_with_one_outbox_row_for_each_allow() {
+    let world = World::new().await;
+    let (table, allowed) = airline(&world).await;
     assert_eq!(table, BTreeMap::from([("allowed", 914), ("confirmed", 243), ("denied", 6), ("refused", 1)]));
 
     let query = sqlx::query_as("select intent_id, convert_from(arguments, 'UTF8') from outbox");
