@@ -30,7 +30,9 @@ create table log_index (
     constraint log_index_slot primary key (tenant, slot, first)
 ) with (toast_tuple_target = 8160);
 
-create index log_index_segment on log_index (tenant, first);
+-- For merging. Every row meets the condition: it keeps the planner from choosing this index for a lookup by slot, which
+-- it does when the table has no statistics yet.
+create index log_index_segment on log_index (tenant, until) where until > first;
 
 -- Hashes don't compress, and trying costs the sealer more than all its other work.
 alter table log_tiles alter hashes set storage external;

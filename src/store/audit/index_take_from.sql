@@ -1,1 +1,2 @@
-delete from log_index where tenant = $1 and first >= $2 returning slot, first, until, postings
+-- $2 is the start of a segment.
+delete from log_index where tenant = $1 and until > $2 and until > first returning slot, first, until, postings
