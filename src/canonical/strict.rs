@@ -28,7 +28,7 @@ pub fn parse(text: &str) -> Result<Value> {
 }
 
 fn malformed(syntax: &serde_json::Error) -> Error {
-    let mut message = syntax.to_string();
+    let mut message = format!("is not valid JSON: {syntax}");
     if message.contains("hex escape") {
         message = format!("has a lone surrogate at line {} column {}", syntax.line(), syntax.column());
     }
