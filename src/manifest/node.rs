@@ -8,7 +8,10 @@ use toml::{
 };
 
 use super::{Mistake, Spot};
-use crate::canonical;
+use crate::{canonical, model::limits};
+
+/// Room for the deepest JSON, within the tables of a manifest or a scenario.
+const DEPTH: usize = limits::DEPTH + 16;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -37,13 +40,19 @@ pub struct Entry {
 
 impl Node {
     pub fn parse(file: &Spot) -> Result<Self, Mistake> {
-        let table = DeTable::parse(file.text())
-            .map_err(|error| file.part(error.span().unwrap_or_default()).mistake(error.message()))?;
-        Self::convert(file, Spanned::new(0..0, DeValue::Table(table.into_inner())))
+        // The parser limits dotted keys and brackets apart. Together they nest thousands deep, and drop recursively.
+        stacker::grow(64 << 20, || {
+            let table = DeTable::parse(file.text())
+                .map_err(|error| file.part(error.span().unwrap_or_default()).mistake(error.message()))?;
+            Self::convert(file, Spanned::new(0..0, DeValue::Table(table.into_inner())), 0)
+        })
     }
 
-    fn convert(file: &Spot, value: Spanned<DeValue>) -> Result<Self, Mistake> {
+    fn convert(file: &Spot, value: Spanned<DeValue>, depth: usize) -> Result<Self, Mistake> {
         let spot = file.part(value.span());
+        if depth > DEPTH {
+            return Err(spot.mistake(format!("this is nested more than {DEPTH} deep")));
+        }
         let out_of_range = || spot.mistake("this number is out of range");
         let value = match value.into_inner() {
             DeValue::String(text) => Value::Text(text.into_owned()),
@@ -55,13 +64,13 @@ impl Node {
             }
             DeValue::Boolean(it) => Value::Bool(it),
             DeValue::Datetime(it) => Value::Datetime(it.to_string()),
-            DeValue::Array(items) => {
-                Value::Array(items.into_iter().map(|item| Self::convert(file, item)).collect::<Result<_, _>>()?)
-            }
+            DeValue::Array(items) => Value::Array(
+                items.into_iter().map(|item| Self::convert(file, item, depth + 1)).collect::<Result<_, _>>()?,
+            ),
             DeValue::Table(table) => {
                 let mut entries = Vec::new();
                 for (key, value) in table {
-                    let (key_spot, node) = (file.part(key.span()), Self::convert(file, value)?);
+                    let (key_spot, node) = (file.part(key.span()), Self::convert(file, value, depth + 1)?);
                     entries.push(Entry { key: key.into_inner().into_owned(), key_spot, node });
                 }
                 entries.sort_by_key(|entry| entry.key_spot.start());

@@ -95,6 +95,12 @@ impl Reader {
     }
 }
 
+/// The keys of `T`, a message of [`pb`].
+pub fn keys_of<T>() -> Vec<String> {
+    let message = POOL.get_message_by_name(&proto_name::<T>());
+    message.iter().flat_map(MessageDescriptor::fields).map(|field| field.name().to_owned()).collect()
+}
+
 /// A length of time. Months and years are refused, since they have no one length.
 pub fn span(node: &Node) -> Result<Span, Mistake> {
     const WANTED: &str = r#"a length of time in ms, s, m, h, d or w, such as "90s", "10m" or "1d 12h""#;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Keys, Manifest, Mistake, Node, Origin, Reader, node::Entry};
+use super::{Keys, Manifest, Mistake, Node, Origin, Reader, node::Entry, proto::keys_of};
 use crate::pb;
 
 /// The top-level keys.
@@ -98,6 +98,7 @@ impl Manifest {
         self.note(format!("contracts.{key}"), node);
         match (node.get("input_schema"), node.get("description")) {
             (Some(schema), description) => {
+                refuse_strays(schema, &keys_of::<pb::Contract>())?;
                 self.note(format!("tools[{}]", self.message.tools.len()), node);
                 self.message.tools.push(pb::ToolDefinition {
                     name: key.clone(),
@@ -115,6 +116,23 @@ impl Manifest {
     fn note(&mut self, path: String, node: &Node) {
         self.origins.push((path, Origin::Toml(node.clone())));
     }
+}
+
+/// A line that is added under a schema's header falls into the schema, which ignores keywords that it doesn't know.
+fn refuse_strays(schema: &Node, contract_keys: &[String]) -> Result<(), Mistake> {
+    for Entry { key, key_spot, node } in schema.entries().unwrap_or_default() {
+        match key.as_str() {
+            "items" => refuse_strays(node, contract_keys)?,
+            "properties" | "$defs" => {
+                node.entries()?.iter().try_for_each(|field| refuse_strays(&field.node, contract_keys))?;
+            }
+            _ if key.starts_with("policy") || contract_keys.contains(key) => {
+                return Err(key_spot.mistake(format!("`{key}` does nothing inside a schema; move it above the schema")));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn name(root: &Node) -> Result<String, Mistake> {

@@ -2,12 +2,15 @@
 
 mod scenarios;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
+
+use prost::Message;
+use similar::TextDiff;
 
 use super::{Context, Exit, printable, render};
 use crate::{
     manifest::{Manifest, Mistake},
-    model::Error,
+    model::{Error, limits},
     pb::{self, ChangeAction},
     rules::configuration,
 };
@@ -120,13 +123,22 @@ async fn apply(
     reinstate: bool,
 ) -> anyhow::Result<Exit> {
     let request = pb::ApplyRequest { manifest: Some(manifest.message.clone()), dry_run, reinstate };
-    let response = context.client("ADMIN")?.admin().apply(request).await.map_err(|status| {
+    limits::at_most("", request.encoded_len(), limits::MESSAGE_BYTES, "bytes").map_err(|it| manifest.explain(&it))?;
+    let mut admin = context.client("ADMIN")?.admin();
+    let response = admin.apply(request).await.map_err(|status| {
         let error = Error::from(status.clone());
         let in_the_file = error.reason.code() == tonic::Code::InvalidArgument || !error.field.is_empty();
         if in_the_file { anyhow::Error::from(manifest.explain(&error)) } else { status.into() }
     })?;
+    let mut lines: Vec<_> = response.get_ref().changes.iter().map(change).collect();
+    if let Some(new) = manifest.message.policy.as_ref().filter(|_| dry_run) {
+        let in_force = admin.get_configuration(pb::GetConfigurationRequest {}).await?.into_inner().configuration;
+        let old = in_force.and_then(|it| it.policy).unwrap_or_default().text;
+        let difference = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, new);
+        let text = difference.unified_diff().missing_newline_hint(false).header("in force", "new").to_string();
+        lines.extend(text.lines().map(printable));
+    }
     context.print(response.get_ref(), |response| {
-        let mut lines: Vec<_> = response.changes.iter().map(change).collect();
         let count = response.changes.iter().filter(|it| it.action() != ChangeAction::Keep).count();
         let changes = format!("{count} change{}", if count == 1 { "" } else { "s" });
         lines.push(match (count, dry_run) {

@@ -17,6 +17,8 @@ pub const CENTURY: Span = Span::seconds(36_525 * 24 * 3600);
 /// The manifest with each item checked, and with one spelling for its schemas and hints.
 pub fn checked(manifest: &pb::Manifest) -> Result<pb::Manifest> {
     limits::optional_name("name", &manifest.name)?;
+    let people = manifest.principals.len() + manifest.delegations.len();
+    limits::at_most("", people, limits::DIRECTORY_CHANGES, "principals and delegations")?;
     distinct("principals", manifest.principals.iter().map(|it| it.id.clone()))?;
     distinct("delegations", manifest.delegations.iter().map(delegation_id))?;
     distinct("tools", manifest.tools.iter().map(|it| it.name.clone()))?;

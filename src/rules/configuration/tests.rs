@@ -158,6 +158,7 @@ fn a_mistake_is_refused_at_its_path() {
         (budget(json!({"calendar": "CALENDAR_DAY", "time_zone": "Europe/Atlantis"})), "budgets[0].time_zone"),
         (budget(json!({"measure": "MEASURE_CONCURRENCY", "window": "60s"})), "budgets[0].window"),
         (json!({"policy": r#"permit(principal, action == Action::"u", resource);"#}), "policy"),
+        (json!({"principals": Vec::from_iter((0..5001).map(|id| json!({"id": id.to_string()})))}), ""),
         (json!({"policy": "x".repeat(4 << 20)}), ""),
     ];
     for (mut manifest, field) in mistakes {

@@ -146,6 +146,9 @@ async fn a_published_policy_is_checked_against_the_tools() {
     desk.says("policy publish p.cedar", 1, &["p.cedar:3:", "aks"]).await;
     assert_eq!(stored(&world).await, before);
     desk.write("p.cedar", "permit(principal, action == Action::\"send\", resource);");
+    let difference =
+        ["\n-permit(principal, action, resource);\n+permit(principal, action == Action::\"send\", resource);\n"];
+    desk.says("policy publish p.cedar --dry-run", 0, &difference).await;
     desk.says("policy publish p.cedar", 0, &["~ policy", "warning: this replaces the policy of the manifest"]).await;
     desk.write("team.toml", "name = 'team'");
     desk.says("apply team.toml", 1, &["would break the policy in force"]).await;
