@@ -19,9 +19,15 @@ pub mod exec;
 #[cfg(feature = "server")]
 pub mod grpc;
 #[cfg(feature = "server")]
+pub mod http;
+#[cfg(feature = "server")]
+pub mod inbox;
+#[cfg(feature = "server")]
 pub mod manifest;
 #[cfg(feature = "server")]
 pub mod mcp;
+#[cfg(feature = "server")]
+pub mod notify;
 #[cfg(feature = "server")]
 pub mod policy;
 #[cfg(feature = "server")]

@@ -5,7 +5,7 @@ mod strict;
 
 pub use digest::{Digest, consequence_digest};
 use serde_json::Value;
-pub use strict::parse;
+pub use strict::{parse, parse_within};
 
 use crate::model::{Result, limits};
 

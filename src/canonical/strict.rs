@@ -16,7 +16,12 @@ const EXACT: u64 = 1 << 53;
 /// Refuses duplicate keys, lone surrogates, and numbers from 2^53 up whose value the canonical form would change.
 /// Whole numbers come back as integers however they were written, so equal canonical forms give equal values.
 pub fn parse(text: &str) -> Result<Value> {
-    limits::at_most("", text.len(), limits::PAYLOAD_BYTES, "bytes")?;
+    parse_within(text, limits::PAYLOAD_BYTES)
+}
+
+/// As [`parse`], with another limit on the size.
+pub fn parse_within(text: &str, bytes: usize) -> Result<Value> {
+    limits::at_most("", text.len(), bytes, "bytes")?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let mut reader = Reader { unscanned: text, passed: 0, depth: 0, refusal: None, path: Vec::new() };
     let mut json = serde_json::Deserializer::from_str(text);

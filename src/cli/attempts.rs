@@ -164,7 +164,7 @@ async fn unknown(context: &Context) -> Result<Exit> {
         let page = admin.list_unknown_attempts(pb::ListUnknownAttemptsRequest { cursor }).await?.into_inner();
         Ok((page.attempts, page.cursor))
     });
-    context.print(&pb::ListUnknownAttemptsResponse { attempts: attempts.await?, cursor: String::new() }, |it| {
+    context.print(&pb::ListUnknownAttemptsResponse { attempts: attempts.await?, ..Default::default() }, |it| {
         let rows = it.attempts.iter().map(|it| {
             let (number, start_by) = (it.number.to_string(), render::time(it.start_by));
             [it.intent_id.clone(), number, it.connection.clone(), it.holder.clone(), start_by]

@@ -86,6 +86,7 @@ impl Dev {
         let (env_file, founded_file) = (dir.join("env"), dir.join("tenant.json"));
         remove_stale(&env_file)?;
         let listener = self.listen.bind().await?;
+        let site = self.listen.site(&listener)?;
 
         let mut postgres = Postgres::open(&dir.join("postgres"))?;
         let keys = Keys::parse(&devdb::kept(&dir.join("keys"), service::generate_key)?)?;
@@ -93,7 +94,7 @@ impl Dev {
         let first_start = earlier.is_none();
         let database = earlier.as_ref().map_or_else(|| postgres.new_database(), |it| Ok(it.database.clone()))?;
         let database_url = postgres.url_of(&database);
-        let service = Service::new(Store::connect(&database_url).await?, keys);
+        let service = Service::new(Store::connect(&database_url).await?, keys).with_site(site);
         let gate = Gate::start(service.clone(), listener)?;
         let url = gate.url.clone();
         let founded = match earlier {
@@ -108,11 +109,20 @@ impl Dev {
             }
         };
 
+        // The reviewer's token may have been revoked since the first start.
+        let link = Client::new(&url, &founded.tokens.reviewer)?
+            .review()
+            .create_sign_in_link(pb::CreateSignInLinkRequest {})
+            .await;
+        let link = link.ok().map(|link| link.into_inner().url);
+
         let stop = serve::stop_signal()?;
         devdb::write_private(&env_file, &environment(&url, &database_url, &founded.tokens))?;
         let env_file = env_file.to_string_lossy();
         // It doesn't stop because nobody reads its output.
-        let _ = context.print(&json!({ "url": url, "env": env_file }), |_| greeting(&url, &env_file, first_start));
+        let _ = context.print(&json!({ "url": url, "env": env_file, "signIn": link }), |_| {
+            greeting(&url, &env_file, link.as_deref(), first_start)
+        });
         gate.serve_until(async {
             tokio::select! {
                 () = stop => Ok(Exit::Done),
@@ -151,9 +161,12 @@ fn environment(url: &str, database_url: &str, Tokens { admin, worker, reviewer, 
     )
 }
 
-fn greeting(url: &str, env_file: &str, first_start: bool) -> String {
+fn greeting(url: &str, env_file: &str, link: Option<&str>, first_start: bool) -> String {
     let quoted = printable(&env_file.replace('\'', r"'\''"));
     let mut text = format!("listening on {url}\nIn another terminal: set -a; . '{quoted}'; set +a\n");
+    if let Some(link) = link {
+        text += &format!("The reviewer's inbox (works once; `finalgate sign-in` makes another): {link}\n");
+    }
     if first_start {
         text += &format!("Published the starter policy `{STARTER_POLICY}`\n");
         text += "It permits every tool, and writes still ask for consent. `finalgate policy publish` replaces it.";

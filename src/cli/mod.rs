@@ -13,6 +13,7 @@ mod evidence;
 mod exec;
 mod held;
 mod import;
+mod inbox;
 mod mcp;
 mod raw;
 mod render;
@@ -72,6 +73,8 @@ enum Command {
     #[command(flatten)]
     Review(review::Command),
     #[command(flatten)]
+    Inbox(inbox::Command),
+    #[command(flatten)]
     Evidence(evidence::Command),
     #[command(flatten)]
     Directory(directory::Command),
@@ -110,6 +113,7 @@ pub async fn main() -> ExitCode {
         Command::Calls(command) => command.run(&context).await,
         Command::Attempts(command) => command.run(&context).await,
         Command::Review(command) => command.run(&context).await,
+        Command::Inbox(command) => command.run(&context).await,
         Command::Evidence(command) => command.run(&context).await,
         Command::Directory(command) => command.run(&context).await,
         Command::Token(command) => command.run(&context).await,

@@ -3,19 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
-use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor};
-use tonic::{
-    Request, Status,
-    client::Grpc,
-    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
-};
+use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor};
+use tonic::{Request, client::Grpc};
 
 use super::{
     Context, Exit,
     context::{print_json, read_text},
 };
-use crate::pb;
+use crate::{http::Dynamic, pb};
 
 #[derive(clap::Args)]
 pub struct Call {
@@ -81,41 +76,4 @@ fn outcome(method: &str, reply: &DynamicMessage) -> Result<Exit> {
         "QueryStatus" if !reply.transcode_to::<pb::QueryStatusResponse>()?.allowed => Exit::Denied,
         _ => Exit::Done,
     })
-}
-
-/// The codec of a method with this type of reply.
-#[derive(Clone)]
-struct Dynamic(MessageDescriptor);
-
-impl Codec for Dynamic {
-    type Encode = DynamicMessage;
-    type Decode = DynamicMessage;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        self.clone()
-    }
-
-    fn decoder(&mut self) -> Self {
-        self.clone()
-    }
-}
-
-impl Encoder for Dynamic {
-    type Item = DynamicMessage;
-    type Error = Status;
-
-    fn encode(&mut self, request: DynamicMessage, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        request.encode(buffer).map_err(|error| Status::internal(error.to_string()))
-    }
-}
-
-impl Decoder for Dynamic {
-    type Item = DynamicMessage;
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<DynamicMessage>, Status> {
-        DynamicMessage::decode(self.0.clone(), buffer).map(Some).map_err(|error| Status::internal(error.to_string()))
-    }
 }

@@ -1,23 +1,12 @@
 //! Responses as people read them. Every value passes through [`printable`] on its way into a layout.
 
-use std::fmt::{Debug, Display};
+use std::fmt::Display;
 
 use comfy_table::{Table, presets};
 
 use super::context::printable;
-use crate::{model::Time, pb};
-
-/// A variant's name as words: `WaitingForConsent` is "waiting for consent".
-pub fn words(variant: impl Debug) -> String {
-    let name = format!("{variant:?}");
-    let spaced = name.chars().flat_map(|letter| letter.is_uppercase().then_some(' ').into_iter().chain([letter]));
-    spaced.skip(1).collect::<String>().to_lowercase()
-}
-
-/// To the second, in UTC.
-pub fn time(time: Option<Time>) -> String {
-    time.map(|time| Time::seconds(time.as_micros() / 1_000_000).to_string().replace("+00:00", "Z")).unwrap_or_default()
-}
+pub use crate::model::text::{time, words};
+use crate::pb;
 
 /// Labelled lines. One with no value is left out.
 #[derive(Default)]

@@ -140,7 +140,10 @@ fn prompt(view: &pb::IntentView) -> String {
 async fn questions(context: &Context) -> Result<Exit> {
     let mut review = context.client("REVIEWER")?.review();
     let intents = all_pages(async |cursor| {
-        let page = review.list_questions(pb::ListQuestionsRequest { limit: 200, cursor }).await?.into_inner();
+        let page = review
+            .list_questions(pb::ListQuestionsRequest { limit: 200, cursor, ..Default::default() })
+            .await?
+            .into_inner();
         Ok((page.intents, page.cursor))
     });
     context.print(&pb::ListQuestionsResponse { intents: intents.await?, cursor: String::new() }, |it| {

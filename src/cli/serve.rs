@@ -11,11 +11,11 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Context, Exit, render::Fields, telemetry::Telemetry};
+use super::{Context, Exit, inbox::Pages, render::Fields, telemetry::Telemetry};
 use crate::{
     grpc, pb,
     rules::Keys,
-    service::{self, Founding, Service},
+    service::{self, Founding, Service, Site},
     store::Store,
 };
 
@@ -29,9 +29,16 @@ pub struct Listen {
     /// Allow an address other than loopback, since a proxy in front encrypts the traffic
     #[arg(long)]
     behind_tls_proxy: bool,
+    #[command(flatten)]
+    pages: Pages,
 }
 
 impl Listen {
+    pub fn site(&self, listener: &TcpListener) -> Result<Site> {
+        let scheme = if self.behind_tls_proxy { "https" } else { "http" };
+        self.pages.site(format!("{scheme}://{}", listener.local_addr()?))
+    }
+
     pub async fn bind(&self) -> Result<TcpListener> {
         let failed = || format!("can't listen on {}", self.listen);
         let addresses: Vec<SocketAddr> = tokio::net::lookup_host(&self.listen).await.with_context(failed)?.collect();
@@ -122,7 +129,8 @@ impl Command {
             Self::Serve(listen) => {
                 let _telemetry = Telemetry::start(LOG_FILTER)?;
                 let (keys, listener) = (keys()?, listen.bind().await?);
-                let mut service = Service::new(store().await?, keys);
+                let site = listen.site(&listener)?;
+                let mut service = Service::new(store().await?, keys).with_site(site);
                 if let Some(url) = env::var("FINALGATE_AUDIT_DATABASE_URL").ok().filter(|url| !url.is_empty()) {
                     service = service.with_audit_database(&url).context("FINALGATE_AUDIT_DATABASE_URL")?;
                 }

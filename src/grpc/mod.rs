@@ -5,18 +5,28 @@ mod unary;
 
 use std::time::Duration;
 
+use axum::{
+    extract::Request,
+    middleware::{self, Next},
+    response::Response,
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpListener,
 };
 use tokio_stream::Stream;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::{
-    Server,
-    server::{Connected, TcpIncoming},
+use tonic::{
+    Status,
+    service::Routes,
+    transport::{
+        Server,
+        server::{Connected, TcpIncoming},
+    },
 };
 
 use crate::{
+    http, inbox,
     model::{Error, Result},
     pb::{
         self, admin_service_server::AdminServiceServer, audit_service_server::AuditServiceServer,
@@ -32,7 +42,16 @@ pub async fn serve(service: Service, listener: TcpListener, shutdown: Cancellati
     serve_on(service, TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown).await
 }
 
-/// Serves any stream of connections until `shutdown`.
+/// A gRPC client that asks for a service that isn't here gets a status, not a page.
+async fn unknown_rpc(request: Request, next: Next) -> Response {
+    let kind = request.headers().get("content-type");
+    if kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+        return Status::unimplemented("").into_http();
+    }
+    next.run(request).await
+}
+
+/// Serves gRPC, HTTP/JSON and the pages on any stream of connections, until `shutdown`.
 pub async fn serve_on<Io>(
     service: Service,
     incoming: impl Stream<Item = std::io::Result<Io>>,
@@ -53,15 +72,17 @@ where
     health.set_serving::<AdminServiceServer<Service>>().await;
     health.set_serving::<AuditServiceServer<audit::Audit>>().await;
 
-    let server = Server::builder()
-        .max_concurrent_streams(1024)
-        .add_service(health_service)
+    let rpcs = Routes::new(health_service)
         .add_service(reflection().build_v1().map_err(|error| failed(&error))?)
         .add_service(reflection().build_v1alpha().map_err(|error| failed(&error))?)
         .add_service(GateServiceServer::new(service.clone()))
         .add_service(ReviewServiceServer::new(service.clone()))
         .add_service(AuditServiceServer::new(audit::Audit { service: service.clone(), shutdown: shutdown.clone() }))
-        .add_service(AdminServiceServer::new(service))
+        .add_service(AdminServiceServer::new(service.clone()));
+    // A gRPC call is routed before any of this, and passes through none of it.
+    let web = inbox::router(service, shutdown.clone()).merge(http::router(rpcs.clone())?);
+    let routes = rpcs.into_axum_router().fallback_service(web.layer(middleware::from_fn(unknown_rpc)));
+    let server = (Server::builder().max_concurrent_streams(1024).accept_http1(true).add_routes(routes.into()))
         .serve_with_incoming_shutdown(incoming, shutdown.cancelled());
     let deadline = async {
         shutdown.cancelled().await;

@@ -70,6 +70,12 @@ unary!(GateService {
 
 unary!(ReviewService {
     list_questions(ListQuestionsRequest);
+    get_review(GetReviewRequest);
+    get_timeline(GetTimelineRequest);
+    get_caller(GetCallerRequest);
+    create_sign_in_link(CreateSignInLinkRequest);
+    create_session(CreateSessionRequest);
+    end_session(EndSessionRequest);
     answer(AnswerRequest);
     edit(EditRequest);
     revoke_receipt(RevokeReceiptRequest);
@@ -88,6 +94,10 @@ unary!(AdminService {
     list_tokens(ListTokensRequest);
     disable(DisableRequest);
     restore(RestoreRequest);
+    create_webhook(CreateWebhookRequest);
+    delete_webhook(DeleteWebhookRequest);
+    list_webhooks(ListWebhooksRequest);
+    list_budgets(ListBudgetsRequest);
     list_budget_increases(ListBudgetIncreasesRequest);
     answer_budget_increase(AnswerBudgetIncreaseRequest);
     list_unknown_attempts(ListUnknownAttemptsRequest);

@@ -30,6 +30,13 @@ always_present! {
     super::pb::Case: run -> super::pb::Run;
     super::pb::Case: presented -> super::pb::Presented;
     super::pb::BudgetLine: charge -> super::pb::Charge;
+    super::pb::WebhookRow: webhook -> super::pb::Webhook;
+    super::pb::TokenRow: token -> super::pb::Token;
+    super::pb::IntentView: question -> Question;
+    super::pb::CallHistory: intent -> super::pb::IntentView;
+    super::pb::BudgetUse: budget -> super::pb::Budget;
+    super::pb::HeldTool: pinned -> super::pb::ToolDefinition;
+    super::pb::HeldTool: proposed -> super::pb::ToolDefinition;
     super::pb::TenantRow: settings -> super::pb::Settings;
 }
 
@@ -88,6 +95,10 @@ impl Question {
             QuestionState::Open if self.expires_at <= Some(now) => QuestionState::Expired,
             state => state,
         }
+    }
+
+    pub fn review_by(&self, reviewer: &str) -> Option<&Review> {
+        self.reviews.iter().find(|review| review.reviewer == reviewer)
     }
 
     /// The review that declined it. One that ran out of time counts as declined by nobody.

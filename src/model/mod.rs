@@ -8,6 +8,7 @@ pub mod limits;
 mod pattern;
 mod reason;
 mod status;
+pub mod text;
 mod time;
 
 pub use definition::Annotations;

@@ -1,11 +1,13 @@
 //! The operations, each taking a caller. Every transport goes through here.
 
 mod audit;
+mod inbox;
 mod operations;
 
 use std::sync::Arc;
 
 pub use audit::Streamed;
+pub use inbox::{Site, Subject, oidc};
 pub use operations::Operation;
 use tokio_util::sync::CancellationToken;
 
@@ -26,6 +28,7 @@ use crate::{
 pub struct Service {
     engine: Arc<Engine>,
     audit: Arc<Result<audit::Audit>>,
+    site: Arc<Site>,
 }
 
 /// 32 random bytes in hexadecimal: a key for [`Keys::parse`], or a token's secret.
@@ -35,7 +38,11 @@ pub fn generate_key() -> String {
 
 impl Service {
     pub fn new(store: Store, keys: Keys) -> Self {
-        Self { audit: Arc::new(audit::Audit::new(&store, &keys)), engine: Engine::new(store, keys) }
+        Self {
+            audit: Arc::new(audit::Audit::new(&store, &keys)),
+            site: Arc::default(),
+            engine: Engine::new(store, keys),
+        }
     }
 
     pub fn store(&self) -> &Store {
@@ -55,7 +62,11 @@ impl Service {
 
     /// Does the gate's own work until `shutdown`.
     pub async fn run_background(&self, shutdown: CancellationToken) {
-        shutdown.run_until_cancelled(async { tokio::join!(self.engine.keep_sweeping(), self.keep_sealing()) }).await;
+        shutdown
+            .run_until_cancelled(async {
+                tokio::join!(self.engine.keep_sweeping(), self.keep_sealing(), self.keep_notifying())
+            })
+            .await;
     }
 
     /// Deals with all that is due in one tenant.

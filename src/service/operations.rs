@@ -63,6 +63,12 @@ operations! {
     GetPermitKeysRequest -> GetPermitKeysResponse, [];
 
     ListQuestionsRequest -> ListQuestionsResponse, [Reviewer], list_questions;
+    GetReviewRequest -> GetReviewResponse, [Reviewer, Auditor];
+    GetTimelineRequest -> GetTimelineResponse, [Reviewer, Auditor], timeline;
+    GetCallerRequest -> GetCallerResponse, [];
+    CreateSignInLinkRequest -> CreateSignInLinkResponse, [Reviewer, Auditor, Admin], create_sign_in_link;
+    CreateSessionRequest -> CreateSessionResponse, [], create_session;
+    EndSessionRequest -> EndSessionResponse, [];
     AnswerRequest -> AnswerResponse, [Reviewer];
     EditRequest -> EditResponse, [Reviewer];
     RevokeReceiptRequest -> RevokeReceiptResponse, [Reviewer, Admin];
@@ -79,13 +85,17 @@ operations! {
     ListTokensRequest -> ListTokensResponse, [Admin];
     DisableRequest -> DisableResponse, [Admin];
     RestoreRequest -> RestoreResponse, [Admin];
+    CreateWebhookRequest -> CreateWebhookResponse, [Admin], create_webhook;
+    DeleteWebhookRequest -> DeleteWebhookResponse, [Admin];
+    ListWebhooksRequest -> ListWebhooksResponse, [Admin];
+    ListBudgetsRequest -> ListBudgetsResponse, [Admin, Auditor], list_budgets;
     ListBudgetIncreasesRequest -> ListBudgetIncreasesResponse, [Admin];
     AnswerBudgetIncreaseRequest -> AnswerBudgetIncreaseResponse, [Admin];
     ListUnknownAttemptsRequest -> ListUnknownAttemptsResponse, [Admin, Auditor, Adapter];
     EraseRequest -> EraseResponse, [Admin];
 }
 
-type Grants = &'static [Grant];
+pub(super) type Grants = &'static [Grant];
 
 const LONGEST_CLAIM_WAIT: Span = Span::seconds(60);
 const CLAIM_POLL: Duration = Duration::from_millis(50);
@@ -143,9 +153,10 @@ impl Service {
         request: pb::ListQuestionsRequest,
     ) -> Result<pb::ListQuestionsResponse> {
         let size = request.page_size();
-        let mut page = self.execute(caller, grants, bytes, request).await?;
+        let mut page = self.execute(caller, grants, bytes, request.clone()).await?;
         while page.intents.len() < size && !page.cursor.is_empty() {
-            let rest = pb::ListQuestionsRequest { limit: (size - page.intents.len()) as u32, cursor: page.cursor };
+            let limit = (size - page.intents.len()) as u32;
+            let rest = pb::ListQuestionsRequest { limit, cursor: page.cursor, ..request.clone() };
             let more = self.execute(caller, grants, bytes, rest).await?;
             page.intents.extend(more.intents);
             page.cursor = more.cursor;

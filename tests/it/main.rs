@@ -7,4 +7,5 @@ mod cli;
 mod configuration;
 mod formats;
 mod gate;
+mod inbox;
 mod support;

@@ -122,12 +122,15 @@ impl<'a> Panel<'a> {
 
     /// Whether those who confirmed meet every requirement, as they stand now.
     pub fn satisfies(&self, question: &Question, needs: &[Requirement]) -> bool {
+        needs.iter().all(|need| self.confirmations(question, need) >= need.quorum.max(1) as usize)
+    }
+
+    /// How many of those who confirmed count towards `need`, as they stand now.
+    pub fn confirmations(&self, question: &Question, need: &Requirement) -> usize {
         let confirmations = question.reviews.iter().filter(|review| review.choice() == Choice::Confirm);
         let reviewers = confirmations.filter_map(|review| {
             identity::active(self.principals, &review.reviewer).filter(|it| it.generation == review.generation)
         });
-        needs.iter().all(|need| {
-            reviewers.clone().filter(|reviewer| self.counts(reviewer, need)).count() >= need.quorum.max(1) as usize
-        })
+        reviewers.filter(|reviewer| self.counts(reviewer, need)).count()
     }
 }

@@ -2,22 +2,17 @@
 
 use std::sync::Arc;
 
-use super::Command;
+use super::{Command, directory::for_all};
 use crate::{
     model::{Error, Result, Time, limits},
-    pb::{self, AttemptState, Grant, QuestionState, RunState, Token},
+    pb::{self, AttemptState, Grant, Token},
     rules::{
-        life::{
-            Call,
-            authority::{self, Standing},
-            view,
-        },
+        life::{Call, attempts},
         state::{Key, Row, Scan, Tx, queues},
     },
 };
 
-const PAGE: usize = 200;
-const LISTED_ARGUMENT_BYTES: usize = 4096;
+pub(super) const PAGE: usize = 200;
 
 /// What `keep` makes of the rows after `cursor`, up to `limit` of them, and the cursor to go on from. A page may be
 /// short, or even empty, and still have a cursor.
@@ -44,36 +39,10 @@ pub(super) fn page<R: Row, T>(
     Ok((items.into_iter().collect::<Result<_>>()?, next))
 }
 
-fn parse_cursor(cursor: &str) -> Result<(Time, String)> {
+pub(super) fn parse_cursor(cursor: &str) -> Result<(Time, String)> {
     limits::line("cursor", cursor, limits::VALUE_BYTES)?;
     let parts = cursor.split_once('.').and_then(|(due, key)| Some((Time::micros(due.parse().ok()?), key.to_owned())));
     parts.ok_or_else(|| Error::invalid("cursor", "is not one that this list gave"))
-}
-
-impl pb::ListQuestionsRequest {
-    pub fn page_size(&self) -> usize {
-        if self.limit == 0 { 50 } else { self.limit as usize }
-    }
-}
-
-impl Command for pb::ListQuestionsRequest {
-    type Output = pb::ListQuestionsResponse;
-
-    fn run(&self, tx: &mut Tx, token: &Token) -> Result<Self::Output> {
-        limits::at_most("limit", self.page_size(), PAGE, "questions")?;
-        let (intents, cursor) =
-            page(tx, queues::QUESTIONS, &self.cursor, self.page_size(), |tx, intent: Arc<pb::Intent>| {
-                let call = Call::load(tx, intent.id())?;
-                let waits = intent.open_question().is_some_and(|question| {
-                    question.state_at(tx.now()) == QuestionState::Open
-                        && question.reviews.iter().all(|review| review.reviewer != token.principal)
-                });
-                let theirs = waits && authority::standing(tx, token, &call)? == Standing::Reviewer;
-                let matters = theirs && call.run(tx)?.state() == RunState::Active;
-                matters.then(|| view::brief(tx, &call, LISTED_ARGUMENT_BYTES)).transpose()
-            })?;
-        Ok(pb::ListQuestionsResponse { intents, cursor })
-    }
 }
 
 impl Command for pb::ListTokensRequest {
@@ -108,6 +77,21 @@ impl Command for pb::ListUnknownAttemptsRequest {
             let listed = row.state() == AttemptState::Unknown && (sees_all || token.adapts(&row.connection));
             Ok(listed.then(|| Arc::unwrap_or_clone(row)))
         })?;
-        Ok(pb::ListUnknownAttemptsResponse { attempts, cursor })
+        let summarized = if sees_all { attempts.as_slice() } else { &[] };
+        let calls = for_all("attempts", summarized, |attempt| summary(tx, &attempt.intent_id))?;
+        Ok(pb::ListUnknownAttemptsResponse { attempts, cursor, calls })
     }
+}
+
+fn summary(tx: &mut Tx, intent_id: &str) -> Result<pb::CallSummary> {
+    let call = Call::load(tx, intent_id)?;
+    let run = call.run(tx)?;
+    Ok(pb::CallSummary {
+        run_id: run.id.clone(),
+        requester: run.requester.clone(),
+        tool: call.intent.consequence().tool.clone(),
+        destination: call.contract().destination().to_owned(),
+        resource: call.intent.evaluated().resource.clone(),
+        idempotency_key: attempts::idempotency_key(tx, &call),
+    })
 }

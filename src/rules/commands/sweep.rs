@@ -53,7 +53,7 @@ fn sweep(tx: &mut Tx, key: String) -> Result<()> {
             }
         }
         "retention" => erase_old(tx)?,
-        // The counter of a window that ended long ago.
+        // The counter of a window that ended long ago, or a session that has expired.
         _ => tx.delete(&Key::<()>::stored(key)),
     }
     Ok(())

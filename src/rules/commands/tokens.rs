@@ -86,7 +86,15 @@ impl CreateToken {
 
     pub(super) fn create(&self, tx: &mut Tx) -> Result<CreateTokenResponse> {
         self.check(tx)?;
+        self.store(tx, TokenRow::default())
+    }
+
+    /// `row` says whether the token is temporary, and what it ends with.
+    pub(super) fn store(&self, tx: &mut Tx, row: TokenRow) -> Result<CreateTokenResponse> {
         tx.forget_reads();
+        if !row.parent.is_empty() {
+            tx.mention(&keys::token(&row.parent));
+        }
         let principal = directory::principal(tx, &self.token.principal).map_err(|error| error.at("principal"))?;
         if principal.status() != PrincipalStatus::Active {
             return Err(Error::wrong_state("is suspended or removed").at("principal"));
@@ -94,7 +102,10 @@ impl CreateToken {
         let token = Token { id: tx.new_id(), revoked: false, created_at: Some(tx.now()), ..self.token.clone() };
         let key = keys::token(&token.id);
         let secret_digest = Digest::of(&self.secret).as_bytes().to_vec();
-        tx.insert(&key, TokenRow { token: Some(token.clone()), secret_digest, generation: principal.generation });
+        tx.insert(
+            &key,
+            TokenRow { token: Some(token.clone()), secret_digest, generation: principal.generation, ..row },
+        );
         tx.link(&key);
         tx.log(Event::Token(token.clone()));
         Ok(CreateTokenResponse { secret: format!("fg.{}.{}.{}", tx.tenant, token.id, self.secret), token: Some(token) })

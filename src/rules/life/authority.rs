@@ -49,13 +49,14 @@ pub fn chain(tx: &mut Tx, id: &str) -> Vec<Delegation> {
     std::iter::successors(first, parent).take(limits::CHAIN_LINKS).collect()
 }
 
-/// The token's row, if it can be used now: it and its principal have stayed in force since it was made.
+/// The token's row, if it can be used now: it, its principal and any parent have stayed in force since it was made.
 pub fn valid_token(tx: &mut Tx, id: &str) -> Option<Arc<TokenRow>> {
     let row = tx.get(&keys::token(id))?;
     let token = row.token.as_ref()?;
     let principal = tx.get(&keys::principal(&token.principal))?;
     let active = principal.status() == PrincipalStatus::Active && principal.generation == row.generation;
-    (active && !token.revoked && token.expires_at.is_none_or(|expiry| tx.before(expiry))).then_some(row)
+    let stands = active && !token.revoked && token.expires_at.is_none_or(|expiry| tx.before(expiry));
+    (stands && (row.parent.is_empty() || valid_token(tx, &row.parent).is_some())).then_some(row)
 }
 
 impl Token {

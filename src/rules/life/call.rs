@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ledger, settlement};
+use super::{ledger, questions, settlement};
 use crate::{
     model::{Error, Result, limits},
     pb::{Attempt, Contract, Effect, Intent, Run},
@@ -96,6 +96,7 @@ impl Call {
     /// Writes the intent if it changed, so that those who only lose a race don't contend for its row.
     pub fn save(self, tx: &mut Tx) {
         if self.stored.as_deref() != Some(&self.intent) {
+            questions::post(tx, self.stored.as_deref(), &self.intent);
             tx.insert(&keys::intent(self.intent.id()), self.intent);
         }
     }

@@ -8,7 +8,7 @@ use jiff::{Timestamp, ToSpan, tz::TimeZoneDatabase};
 use super::{Call, rechecks};
 use crate::{
     model::{Error, Result, Span, Time, any_matches},
-    pb::{Budget, BudgetLine, Calendar, Charge, Intent, Measure, Run},
+    pb::{Budget, BudgetIncrease, BudgetLine, Calendar, Charge, Intent, Measure, Run},
     policy::scope_value,
     rules::{
         checks::budget,
@@ -30,8 +30,7 @@ pub fn lines(
         let Some(amount) = amount(budget, call) else { continue };
         let window = window(budget, tx.now())?;
         let counter = counter(budget, window, call, run).unwrap_or_default();
-        let increases = tenant.increases.iter().filter(|increase| increase.counter == counter);
-        let limit = increases.fold(budget.limit, |limit, increase| limit.saturating_add(increase.amount));
+        let limit = limit(budget, &tenant.increases, &counter);
         let own = call.intent.charges.iter().chain(held).filter(|charge| charge.counter == counter);
         let own: i64 = own.map(|charge| charge.amount).sum();
 
@@ -45,6 +44,12 @@ pub fn lines(
         lines.push(line);
     }
     Ok(lines)
+}
+
+/// One counter's limit, with the increases that were granted for it.
+pub fn limit(budget: &Budget, increases: &[BudgetIncrease], counter: &str) -> i64 {
+    let increases = increases.iter().filter(|increase| increase.counter == counter);
+    increases.fold(budget.limit, |limit, increase| limit.saturating_add(increase.amount))
 }
 
 /// `None` if the budget doesn't cover the call.
@@ -77,14 +82,19 @@ fn counter(budget: &Budget, window: Option<(Time, Time)>, call: &Call, run: &Run
         name => scope_value(call.intent.evaluated(), name),
     };
     let values: Vec<String> = budget.per.iter().map(value).collect::<Option<_>>()?;
+    Some(counter_of(budget, window, &values))
+}
+
+/// The counter for these values of the budget's `per`.
+pub fn counter_of(budget: &Budget, window: Option<(Time, Time)>, values: &[String]) -> String {
     let start = window.map_or(0, |(start, _)| start.as_micros() / 1000);
     let series = format!("{}{}@{start}", budget.measure, budget.unit);
-    let parts: Vec<&str> = [&budget.name, &series].into_iter().chain(&values).map(String::as_str).collect();
-    Some(keys::counter(&parts))
+    let parts: Vec<&str> = [&budget.name, &series].into_iter().chain(values).map(String::as_str).collect();
+    keys::counter(&parts)
 }
 
 /// The start and end of the window that holds `now`. `None` for a total.
-fn window(budget: &Budget, now: Time) -> Result<Option<(Time, Time)>> {
+pub fn window(budget: &Budget, now: Time) -> Result<Option<(Time, Time)>> {
     if let Some(length) = budget.window {
         let start = Time::micros(now.as_micros() - now.as_micros().checked_rem(length.as_micros()).unwrap_or(0));
         return Ok(Some((start, start + length)));

@@ -4,7 +4,10 @@ use super::{Call, Judged};
 use crate::{
     model::{Span, Time},
     pb::{Intent, Outcome, Question, QuestionChanged, QuestionState, Reason, Receipt, Stage, log_entry::Event},
-    rules::{checks::consent, state::Tx},
+    rules::{
+        checks::consent,
+        state::{Place, Tx, Waiting, keys, queues},
+    },
 };
 
 const DEFAULT_ANSWER_WITHIN: Span = Span::seconds(3600);
@@ -40,6 +43,19 @@ pub fn follow(tx: &mut Tx, call: &mut Call, judged: &Judged) -> Option<Event> {
     }
     let after = intent.question.as_ref().map(|question| (question.state, question.requirements.len()));
     (before != after).then(|| event(intent, now))
+}
+
+/// Keeps a question in the inbox of each of its requirements for as long as it is open. Requirements are only added.
+pub fn post(tx: &mut Tx, stored: Option<&Intent>, intent: &Intent) {
+    let posted = stored.and_then(Intent::open_question).map_or(0, |question| question.requirements.len());
+    let Some(question) = intent.open_question() else {
+        return (0..posted).for_each(|number| tx.delete(&keys::waiting(intent.id(), number)));
+    };
+    for (number, need) in question.requirements.iter().enumerate().skip(posted) {
+        let run = tx.get(&keys::run(&intent.consequence().run_id)).unwrap_or_default();
+        let place = Place::new(queues::inbox(&need.role, &run.requester), question.expires_at);
+        tx.insert(&keys::waiting(intent.id(), number), Waiting(place));
+    }
 }
 
 fn event(intent: &Intent, now: Time) -> Event {

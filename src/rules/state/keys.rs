@@ -1,6 +1,6 @@
 //! Every kind of row: its key, and the type that it holds.
 
-use super::{Key, Text};
+use super::{Key, Text, Waiting};
 use crate::pb::{self, SwitchScope};
 
 macro_rules! keys {
@@ -23,6 +23,7 @@ keys! {
     /// Immutable.
     policy(revision) -> pb::Policy;
     token(id) -> pb::TokenRow;
+    webhook(name) -> pb::WebhookRow;
     principal(id) -> pb::Principal;
     delegation(id) -> pb::Delegation;
     delegations(requester, worker) -> pb::DelegationsRow;
@@ -43,6 +44,11 @@ keys! {
 
 pub fn attempt(intent: &str, number: u32) -> Key<pb::Attempt> {
     Key::new("attempt", &[intent, &number.to_string()])
+}
+
+/// The place that one requirement of an open question has in an inbox.
+pub fn waiting(intent: &str, requirement: usize) -> Key<Waiting> {
+    Key::new("waiting", &[intent, &requirement.to_string()])
 }
 
 pub fn switch(scope: SwitchScope, name: &str) -> Key<pb::Switch> {

@@ -8,7 +8,7 @@ mod transfer;
 mod tx;
 
 pub use library::Library;
-pub use rows::{Key, Place, Row, Text, queues};
+pub use rows::{Key, Place, Row, Text, Waiting, queues};
 pub use snapshot::Snapshot;
 pub use transfer::{Changes, CounterChange, Found, LARGE_BYTES, Loaded, RowWrite, Scan, Wants};
 pub use tx::Tx;

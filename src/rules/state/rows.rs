@@ -24,9 +24,16 @@ pub mod queues {
     pub const SWITCHES: &str = "list/switches";
     pub const TOKENS: &str = "list/tokens";
     pub const UNKNOWN: &str = "list/unknown";
+    pub const WEBHOOKS: &str = "list/webhooks";
 
     pub fn outbox(connection: &str) -> String {
         format!("outbox/{connection}")
+    }
+
+    /// The open questions for the holders of `role` or, if that is empty, for `requester`.
+    pub fn inbox(role: &str, requester: &str) -> String {
+        let (kind, name) = if role.is_empty() { ("person", requester) } else { ("role", role) };
+        format!("list/inbox/{kind}/{}", super::Digest::of(name))
     }
 }
 
@@ -114,6 +121,23 @@ impl Row for Text {
     }
 }
 
+/// A row that is nothing but its key and its place. It is scanned, and never read.
+pub struct Waiting(pub Place);
+
+impl Row for Waiting {
+    fn from_bytes(_: &[u8]) -> Option<Self> {
+        None
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn place(&self) -> Option<Place> {
+        Some(self.0.clone())
+    }
+}
+
 macro_rules! rows {
     ($($row:ty => $place:expr,)*) => {$(
         impl Row for $row {
@@ -146,7 +170,11 @@ rows! {
     pb::RequestRow => |request| Some(Place::new(queues::TIMERS, request.expires_at)),
     pb::Switch => |switch| (switch.disabled || switch.unhealthy).then(|| Place::new(queues::SWITCHES, None)),
     pb::TimerRow => |timer| Some(Place::new(queues::TIMERS, timer.at)),
-    pb::TokenRow => |row| row.token.as_ref().filter(|it| !it.revoked).map(|it| Place::new(queues::TOKENS, it.created_at)),
+    pb::TokenRow => |row| row.token.as_ref().and_then(|token| match row.temporary {
+        true => Some(Place::new(queues::TIMERS, token.expires_at)),
+        false => (!token.revoked).then(|| Place::new(queues::TOKENS, token.created_at)),
+    }),
+    pb::WebhookRow => |row| Some(Place::new(queues::WEBHOOKS, row.webhook().idle_until)),
     pb::Configuration => |_| None,
     pb::Delegation => |_| None,
     pb::DelegationsRow => |_| None,

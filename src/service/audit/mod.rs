@@ -18,9 +18,10 @@ use crate::{
 /// The log's connections. Each use has its own, so that none can starve another, or the gate.
 #[derive(Clone)]
 pub(super) struct Audit {
-    queries: Log,
+    pub queries: Log,
     sealing: Log,
-    tails: Tails,
+    pub notifying: Log,
+    pub tails: Tails,
     signers: Arc<Signers>,
 }
 
@@ -34,6 +35,7 @@ impl Audit {
         Ok(Self {
             queries: Log::open(postgres.url(), QUERY_CONNECTIONS)?,
             sealing: Log::open(postgres.url(), 1)?,
+            notifying: Log::open(postgres.url(), 2)?,
             tails: Tails::new(Log::open(postgres.url(), 3)?),
             signers: Arc::new(Signers(keys.log_signers())),
         })
@@ -54,7 +56,7 @@ impl Service {
         }
     }
 
-    fn audit(&self) -> Result<&Audit> {
+    pub(super) fn audit(&self) -> Result<&Audit> {
         Result::as_ref(&self.audit).map_err(Error::clone)
     }
 

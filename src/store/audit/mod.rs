@@ -1,6 +1,7 @@
 //! Reading the log, its tree and its index, on connections that are not the gate's.
 
 mod sealing;
+mod state;
 
 use std::{ops::Range, time::Duration};
 
