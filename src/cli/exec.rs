@@ -83,7 +83,7 @@ impl Exec {
         let run_id = async {
             match &self.worker.run {
                 Some(run_id) => Ok(run_id.clone()),
-                None => client.start_run(self.worker.start("a command")).await,
+                None => client.start_run(self.worker.mandate.request("a command")).await,
             }
         };
         let (declared, run_id) = tokio::try_join!(client.declare_tools("default", vec![tool.clone()]), run_id)?;

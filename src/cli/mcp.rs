@@ -42,7 +42,7 @@ impl Mcp {
     pub async fn run(self, context: &Context) -> Result<Exit> {
         let (client, target) = (self.worker.client(context)?, self.target()?);
         let options = Options {
-            start: self.worker.start(&format!("an agent's use of the MCP connection {}", self.connection)),
+            start: self.worker.mandate.request(&format!("an agent's use of the MCP connection {}", self.connection)),
             run_id: self.worker.run,
             configuration: [("server".to_owned(), format!("{:?}", self.server))].into(),
             connection: self.connection,

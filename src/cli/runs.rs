@@ -28,19 +28,36 @@ pub enum Command {
     },
 }
 
+#[derive(clap::Args)]
+pub struct Mandate {
+    /// Whom the run is for [default: the tenant's default requester]
+    #[arg(long)]
+    requester: Option<String>,
+    /// Which of the requester's delegations to act under, if you hold several
+    #[arg(long)]
+    delegation: Option<String>,
+    /// What the run is for, as reviewers and policy will read it
+    #[arg(long)]
+    purpose: Option<String>,
+}
+
+impl Mandate {
+    pub fn request(&self, default_purpose: &str) -> pb::StartRunRequest {
+        pb::StartRunRequest {
+            requester: self.requester.clone().unwrap_or_default(),
+            delegation: self.delegation.clone().unwrap_or_default(),
+            purpose: self.purpose.as_deref().unwrap_or(default_purpose).to_owned(),
+            ..Default::default()
+        }
+    }
+}
+
 #[derive(clap::Subcommand)]
 pub enum Run {
     /// Start a run for a requester who has delegated to you
     Start {
-        /// Whom the run is for [default: the tenant's default requester]
-        #[arg(long)]
-        requester: Option<String>,
-        /// Which of the requester's delegations to act under, if you hold several
-        #[arg(long)]
-        delegation: Option<String>,
-        /// What the run is for, as reviewers and policy will read it
-        #[arg(long)]
-        purpose: Option<String>,
+        #[command(flatten)]
+        mandate: Mandate,
         /// Cancel the run if a question that it waits on expires
         #[arg(long)]
         persisted: bool,
@@ -68,10 +85,8 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<Exit> {
         let mut gate = context.client("WORKER")?.gate();
         match self {
-            Self::Run(Run::Start { requester, delegation, purpose, persisted, key }) => {
-                let [requester, delegation, purpose, key] =
-                    [requester, delegation, purpose, key].map(Option::unwrap_or_default);
-                let request = pb::StartRunRequest { requester, delegation, purpose, persisted, key };
+            Self::Run(Run::Start { mandate, persisted, key }) => {
+                let request = pb::StartRunRequest { persisted, key: key.unwrap_or_default(), ..mandate.request("") };
                 context.done(gate.start_run(request).await, |it| describe(it.run.as_ref()))
             }
             Self::Run(Run::End { run, cancel, note }) => {

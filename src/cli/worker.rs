@@ -8,8 +8,8 @@ use std::{
 
 use anyhow::{Context as _, Result};
 
-use super::{Context, printable, read_text};
-use crate::{Client, pb};
+use super::{Context, printable, read_text, runs::Mandate};
+use crate::Client;
 
 #[derive(clap::Args)]
 pub struct Worker {
@@ -19,15 +19,8 @@ pub struct Worker {
     /// Join this run, in place of starting one
     #[arg(long, conflicts_with_all = ["requester", "delegation", "purpose"])]
     pub run: Option<String>,
-    /// Whom the run is for. Defaults to the tenant's default requester
-    #[arg(long)]
-    requester: Option<String>,
-    /// Needed only if the requester has several delegations to the worker
-    #[arg(long)]
-    delegation: Option<String>,
-    /// What the run is for, as reviewers and policy see it
-    #[arg(long)]
-    purpose: Option<String>,
+    #[command(flatten)]
+    pub mandate: Mandate,
 }
 
 impl Worker {
@@ -44,17 +37,8 @@ impl Worker {
         let Some(file) = &self.env else { return context.client("WORKER") };
         let variables = self.variables()?;
         let find = |name: &str| variables.get(name).with_context(|| format!("{} has no line {name}=…", file.display()));
-        let token = find("FINALGATE_WORKER_TOKEN").or_else(|_| find("FINALGATE_TOKEN"))?;
+        let token = find("FINALGATE_WORKER_TOKEN").or_else(|missing| find("FINALGATE_TOKEN").or(Err(missing)))?;
         Ok(Client::new(find("FINALGATE_URL")?, token)?)
-    }
-
-    pub fn start(&self, purpose: &str) -> pb::StartRunRequest {
-        pb::StartRunRequest {
-            requester: self.requester.clone().unwrap_or_default(),
-            delegation: self.delegation.clone().unwrap_or_default(),
-            purpose: self.purpose.as_deref().unwrap_or(purpose).to_owned(),
-            ..Default::default()
-        }
     }
 }
 
