@@ -39,6 +39,8 @@ impl Contents {
                     contents.hidden.push(entry.path());
                     continue;
                 } else if about.is_dir() {
+                    let of_dev = ["env", "keys", "tenant.json"].iter().all(|name| entry.path().join(name).exists());
+                    ensure!(!of_dev, "{path:?} holds the tokens of `finalgate dev`; `hide` it, or pass its --env file");
                     waiting.push(path.clone());
                 } else if about.is_symlink() {
                     digest = Digest::of(fs::read_link(entry.path())?.as_os_str().as_bytes()).to_string();

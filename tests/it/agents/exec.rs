@@ -109,6 +109,10 @@ async fn what_could_never_run_safely_is_refused_before_anyone_is_asked() {
     let beside =
         site.command().args(["exec", "--env", &write_env(&site.shop, &site.path("work")), "--", "true"]).spawn();
     site.did_not_run(ended(beside.unwrap()).await, 1, "could read the gate's tokens");
+    fs::create_dir(site.path("work/dev")).unwrap();
+    ["env", "keys", "tenant.json"].iter().for_each(|name| site.write(&format!("work/dev/{name}"), ""));
+    site.did_not_run(ended(site.start("", &["./test.sh"])).await, 1, "holds the tokens");
+    fs::remove_dir_all(site.path("work/dev")).unwrap();
     let _socket = std::os::unix::net::UnixListener::bind(site.path("work/socket")).unwrap();
     site.did_not_run(ended(site.start("", &["./test.sh"])).await, 1, "is a socket");
     assert_eq!(site.shop.decisions().await, []);
