@@ -112,10 +112,8 @@ async fn measure(calls: usize, env_file: &Path, workspace: &Path) -> Result<()> 
     let variable = |name| variables.get(name).copied().context("dev wrote no such variable");
     let admin = Client::new(variable("FINALGATE_URL")?, variable("FINALGATE_ADMIN_TOKEN")?)?;
     let client = admin.with_token(variable("FINALGATE_WORKER_TOKEN")?)?;
-    let tools = [
-        pb::ToolDefinition { name: "note".into(), input_schema: SCHEMA.into(), ..Default::default() },
-        finalgate::exec::definition()?,
-    ];
+    let note = pb::ToolDefinition::listed("note".to_owned(), None, Some(serde_json::from_str(SCHEMA)?), None);
+    let tools = [note, finalgate::exec::definition()?];
     let waived = json!({"consent": pb::ConsentMode::Waived});
     let manifest = json!({"manifest": {"tools": tools, "contracts": {"note": waived, "exec": waived}}});
     admin.admin().apply(serde_json::from_value::<pb::ApplyRequest>(manifest)?).await?;
