@@ -117,6 +117,20 @@ def test_configuration_is_bound_to_the_consent_and_shown_to_nobody(world, name):
     assert "hunter" not in world.cli("--json", "audit", "list", "--intent", second.intent_id)
 
 
+class Login(pydantic.BaseModel):
+    user: str
+    password: Config[str]
+
+
+def test_configuration_inside_an_argument_is_refused_and_not_shown(name):
+    @finalgate.gated(name=name, wait=0)
+    def sign_in(login: Login): ...
+
+    with pytest.raises(finalgate.InvalidCall, match=r"login\.password") as raised:
+        sign_in(Login(user="ana", password="hunter2"))
+    assert "hunter2" not in str(raised.value)
+
+
 def test_a_changed_signature_is_held_until_an_admin_accepts_it(name):
     pending(finalgate.gated(name=name)(lambda path: None), "a")
     with pytest.raises(finalgate.ToolUnavailable, match="an admin must accept it"):

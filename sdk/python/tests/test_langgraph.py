@@ -206,9 +206,10 @@ def test_an_error_that_the_framework_turns_into_a_message_is_still_unknown(world
     assert states == {'{"to":"ana"}': "UNKNOWN", '{"to":"nobody"}': "FAILED"}
 
 
-def test_a_decorated_tool_is_asked_about_once_and_hides_its_configuration(world, name, thread):
+@pytest.mark.parametrize("decorated", [True, False])
+def test_a_tool_is_asked_about_once_and_no_model_fills_its_configuration(world, name, thread, decorated):
     @tool(name)
-    @finalgate.gated(name=name)
+    @(finalgate.gated(name=name) if decorated else lambda function: function)
     def send(to: str, server: finalgate.Config[str] = "smtp.example") -> str:
         """Send a mail."""
         return f"{to} via {server}"

@@ -19,6 +19,10 @@ class Mark(Enum):
     CONFIG = "configuration"
     LOCAL = "local"
 
+    def __get_pydantic_json_schema__(self, schema: object, handler: object) -> JsonSchemaValue:
+        # Wherever else a mark is put, no schema offers the field to a model, and the gate refuses a value for it.
+        raise pydantic_core.PydanticOmit
+
 
 Config: TypeAlias = Annotated[T, Mark.CONFIG]
 """An endpoint or a credential. Consent is bound to its value, which no model, reviewer or record is shown."""
