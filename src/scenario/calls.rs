@@ -163,11 +163,15 @@ impl Player<'_> {
     }
 
     pub(super) async fn view(&mut self, step: &Node) -> Result<pb::IntentView, Stop> {
-        // After an edit, the step is about the call that it made.
-        let made = step.get("do").is_some_and(|verb| verb.text().is_ok_and(|verb| verb == "edit"));
-        let intent_id = self.call_names.find(&if made { step.subset(&[]) } else { step.clone() }, "call")?;
+        let request = pb::GetIntentRequest { intent_id: self.subject(step)? };
         let auditor = self.client("auditor", Grant::Auditor).await?;
-        Ok(auditor.gate().get_intent(pb::GetIntentRequest { intent_id }).await?.into_inner().intent.unwrap_or_default())
+        Ok(auditor.gate().get_intent(request).await?.into_inner().intent.unwrap_or_default())
+    }
+
+    /// The call that a finished step is about. After an edit, that is the one that it made.
+    pub(super) fn subject(&self, step: &Node) -> Result<String, Mistake> {
+        let edited = step.require("do")?.text()? == "edit";
+        self.call_names.find(&step.subset(if edited { &[] } else { &["call"] }), "call")
     }
 
     async fn propose(&mut self, proposal: pb::Proposal, step: &Node) -> Result<(pb::Proposal, Client), Stop> {

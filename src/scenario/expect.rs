@@ -136,6 +136,26 @@ impl Seen {
         verdict.result.inspect(|result| self.put("result", result));
     }
 
+    /// The rules and budgets behind the step's outcome. A worker is never told these, but their author needs them.
+    pub fn grounds(&mut self, decision: &pb::Decision) {
+        if !self.values.contains_key("outcome") {
+            return;
+        }
+        let (case, judgement) = (decision.case(), decision.judgement());
+        for (label, items) in [
+            ("permitted by", &judgement.permits),
+            ("forbidden by", &judgement.forbids),
+            ("asked by", &judgement.asks),
+            ("could not evaluate", &judgement.errors),
+            ("could not compute", &case.intent().evaluated().failed),
+        ] {
+            self.notes.extend(items.iter().map(|it| format!("{label} {it}")));
+        }
+        self.notes.extend(case.budgets.iter().map(|it| {
+            format!("needs {} of {}, which has used {} of {}", it.charge().amount, it.budget, it.used, it.limit)
+        }));
+    }
+
     /// Adds what the step's own response didn't say.
     pub fn intent(&mut self, view: pb::IntentView) {
         self.values.entry("state").or_insert_with(|| word::<IntentState>(view.state));

@@ -106,6 +106,9 @@ impl Player<'_> {
             }
         }
         let Some(mut lines) = expected.difference(&seen) else { return Ok(()) };
+        if let Some(decision) = self.subject(step).ok().and_then(|id| self.clock.latest_decision(&id)) {
+            seen.grounds(&decision);
+        }
         lines.extend(seen.notes.iter().map(|note| format!("  ({note})")));
         let verb = step.require("do")?.text()?;
         let mistake = place.unwrap_or_else(|| expected.spot().mistake(format!("`{verb}` did not go as expected")));

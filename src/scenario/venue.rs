@@ -3,6 +3,7 @@
 use std::{future, io, sync::Arc, time::SystemTime};
 
 use hyper_util::rt::TokioIo;
+use prost::Message;
 use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Endpoint;
@@ -12,6 +13,7 @@ use crate::{
     Client, grpc,
     manifest::Mistake,
     model::{Error, Result, Span, Time},
+    pb::{self, log_entry::Event},
     rules::Keys,
     service::{Founding, Service, generate_key},
     store::{Memory, Store},
@@ -31,6 +33,15 @@ impl Clock {
             Self::Virtual(memory, _) => memory.now(),
             Self::Real => Time::seconds(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().into(),
         }
+    }
+
+    /// Only on virtual time: a real gate's log is read with `finalgate explain`.
+    pub(super) fn latest_decision(&self, intent_id: &str) -> Option<Box<pb::Decision>> {
+        let Self::Virtual(memory, _) = self else { return None };
+        memory.log(TENANT).iter().rev().find_map(|bytes| match pb::LogEntry::decode(bytes.as_slice()).ok()?.event? {
+            Event::Decision(decision) if decision.case().intent().id() == intent_id => Some(decision),
+            _ => None,
+        })
     }
 
     pub(super) async fn wait(&self, length: Span, sweep: bool) -> Result<()> {

@@ -40,6 +40,18 @@ async fn every_kind_of_expectation_can_fail_and_shows_both_sides() {
 }
 
 #[tokio::test]
+async fn a_failure_names_the_rules_and_budgets_behind_the_decision() {
+    let desk = quickstart();
+    desk.write("a.test.toml", &file(&format!("{{ {}, expect = 'allow' }}", REFUND.replace('5', "1500"))));
+    desk.says(
+        "test .",
+        1,
+        &["(forbidden by refund-ceiling)", "(needs 1500 of daily_refunds, which has used 0 of 2000)"],
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn an_error_fails_a_step_that_does_not_expect_it() {
     let desk = quickstart();
     desk.write("a.test.toml", &file("{ do = 'gate', tool = 'refund', expect.invoked = 0 }"));
