@@ -73,7 +73,7 @@ pub fn cpu(pid: u32) -> Duration {
 /// As [`cpu`], with its running children: Postgres is a process for each connection.
 pub fn family_cpu(pid: u32) -> Duration {
     let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-    cpu(pid) + children.split_whitespace().filter_map(|child| child.parse().ok()).map(family_cpu).sum()
+    cpu(pid) + children.split_whitespace().filter_map(|child| child.parse().ok()).map(family_cpu).sum::<Duration>()
 }
 
 /// Waits, for up to 10 s, until these servers are idle, so that what one has put off doesn't slow the next.
