@@ -18,6 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Maps are ordered, so that a message's bytes, and so its digest, don't depend on a hasher.
     tonic_prost_build::configure()
         .build_server(env::var_os("CARGO_FEATURE_SERVER").is_some())
+        .codec_path("crate::model::Codec")
         .btree_map(".")
         .compile_well_known_types(true)
         .extern_path(".google.protobuf", "::pbjson_types")

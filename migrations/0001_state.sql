@@ -3,6 +3,9 @@ create table tenants (
     name text collate "C" primary key,
     -- The version that the latest commit gave its rows. While it stands, nothing has changed.
     version bigint not null,
+    -- The version of the latest commit that changed configuration, an identity, a run or a fact. Gates remember those
+    -- rows while it stands, so whoever edits one by hand must change this too.
+    epoch bigint not null,
     log_size bigint not null,
     committed_at timestamptz not null
 ) with (fillfactor = 10);
@@ -18,8 +21,6 @@ create table state (
     tenant text collate "C" not null,
     key text collate "C" not null,
     queue text collate "C",
-    -- Keys, a line each, that are loaded along with this row. A hint: a key that it lacks costs another load.
-    refs text collate "C",
     value bytea not null,
     constraint state_key primary key (tenant, key),
     constraint state_queue_has_due check ((queue is null) = (due is null))
@@ -50,22 +51,24 @@ left join state arguments
     on arguments.tenant = attempt.tenant and arguments.key = 'arguments/' || split_part(attempt.key, '/', 2)
 where attempt.key like 'attempt/%';
 
--- Commits one batch: true if every guard held and all was written, false if nothing was.
+-- Commits one batch. It gives 0 if a guard failed and nothing was written. Otherwise it gives 1 if the batch directly
+-- followed the state that it was decided on, 2 if others came between, and 3 if they also began a new epoch.
 --
 -- The tenant's lock comes first, in a statement of its own. At READ COMMITTED each later statement of a volatile
 -- function takes a new snapshot, so the guards see whatever committed during the wait. No rule is restated here.
 create function commit_batch(
-    the_tenant text, loaded_at bigint, new_version bigint, deadline bigint,
+    the_tenant text, base_version bigint, base_epoch bigint, new_version bigint, new_epoch boolean, deadline bigint,
     read_keys text[], read_versions bigint[],
     counter_keys text[], counter_lows bigint[], counter_highs bigint[], counter_deltas bigint[],
     counter_queues text[], counter_dues bigint[],
-    insert_keys text[], insert_values bytea[], insert_refs text[], insert_queues text[], insert_dues bigint[],
-    update_keys text[], update_values bytea[], update_refs text[], update_queues text[], update_dues bigint[],
+    insert_keys text[], insert_values bytea[], insert_queues text[], insert_dues bigint[],
+    update_keys text[], update_values bytea[], update_queues text[], update_dues bigint[],
     delete_keys text[], entries bytea[]
-) returns boolean language plpgsql volatile as $$
+) returns integer language plpgsql volatile as $$
 declare
     head tenants;
     now timestamptz;
+    landing integer;
 begin
     if current_setting('transaction_isolation') <> 'read committed' then
         raise exception 'commit_batch needs READ COMMITTED';
@@ -75,28 +78,40 @@ begin
     select * into head from tenants where name = the_tenant;
     now := greatest(clock_timestamp(), head.committed_at);
     if extract(epoch from now) * 1000000 >= deadline then
-        return false;
+        return 0;
     end if;
-    if head.version is distinct from loaded_at and (
-        exists (
+    landing := case
+        when coalesce(head.epoch, 0) <> base_epoch then 3
+        when coalesce(head.version, 0) <> base_version then 2
+        else 1
+    end;
+    if landing > 1 then
+        if exists (
             select from unnest(read_keys, read_versions) guard (key, version)
-            where guard.version is distinct from (select version from state where tenant = the_tenant and key = guard.key)
+            where guard.version is distinct from
+                (select version from state where tenant = the_tenant and key = guard.key)
         ) or exists (
             select from unnest(counter_keys, counter_lows, counter_highs) guard (key, low, high)
-            left join lateral (select amount from state where tenant = the_tenant and key = guard.key limit 1) stored on true
+            left join lateral (
+                select amount from state where tenant = the_tenant and key = guard.key limit 1
+            ) stored on true
             where coalesce(stored.amount, 0) not between low and high
-        )
-    ) then
-        return false;
+        ) then
+            return 0;
+        end if;
     end if;
 
-    insert into tenants values (the_tenant, new_version, cardinality(entries), now)
+    insert into tenants (name, version, epoch, log_size, committed_at)
+    values (
+        the_tenant, new_version, case when new_epoch then new_version else coalesce(head.epoch, 0) end,
+        coalesce(head.log_size, 0) + cardinality(entries), now
+    )
     on conflict (name) do update
-    set version = new_version, log_size = tenants.log_size + excluded.log_size, committed_at = now;
+    set version = new_version, epoch = excluded.epoch, log_size = excluded.log_size, committed_at = now;
 
-    insert into log (tenant, seq, at, entry)
-    select the_tenant, coalesce(head.log_size, 0) + number - 1, now, entry
-    from unnest(entries) with ordinality appended (entry, number);
+    -- Arrays are unnested in the select list, which streams them, and not in FROM, which copies them first.
+    insert into log (tenant, at, seq, entry)
+    select the_tenant, now, coalesce(head.log_size, 0) + generate_series(0, cardinality(entries) - 1), unnest(entries);
 
     -- Rows are found one by one and then changed by address, which leaves the planner no way to scan the tenant.
     if cardinality(delete_keys) > 0 then
@@ -106,20 +121,23 @@ begin
     end if;
 
     if cardinality(update_keys) > 0 then
-        update state
-        set version = new_version, value = new.value, queue = new.queue, due = new.due,
-            refs = coalesce(new.refs, state.refs)
+        update state set version = new_version, value = new.value, queue = new.queue, due = new.due
         from (
             select (select ctid from state where tenant = the_tenant and key = given.key) as address, given.*
-            from unnest(update_keys, update_values, update_refs, update_queues, update_dues)
-                given (key, value, refs, queue, due)
+            from (
+                select unnest(update_keys), unnest(update_values), unnest(update_queues), unnest(update_dues)
+            ) given (key, value, queue, due)
             offset 0
         ) new
         where state.ctid = new.address;
     end if;
 
-    insert into state (tenant, version, key, value, refs, queue, due)
-    select the_tenant, new_version, * from unnest(insert_keys, insert_values, insert_refs, insert_queues, insert_dues);
+    if cardinality(insert_keys) > 0 then
+        insert into state (tenant, version, key, value, queue, due)
+        select
+            the_tenant, new_version,
+            unnest(insert_keys), unnest(insert_values), unnest(insert_queues), unnest(insert_dues);
+    end if;
 
     if cardinality(counter_keys) > 0 then
         insert into state (tenant, version, value, key, amount, queue, due)
@@ -127,13 +145,16 @@ begin
             given (key, delta, queue, due)
         where delta <> 0
         on conflict (tenant, key) do update
-        set amount = least(state.amount::numeric + excluded.amount, 9223372036854775807);
+        set amount = case
+            when excluded.amount > 0 then least(state.amount, 9223372036854775807 - excluded.amount)
+            else state.amount
+        end + excluded.amount;
     end if;
 
     -- The writes can wait too, for a lock on a table.
     if extract(epoch from clock_timestamp()) * 1000000 >= deadline then
         raise exception 'the deadline passed during the commit' using errcode = 'serialization_failure';
     end if;
-    return true;
+    return landing;
 end
 $$;

@@ -1,4 +1,4 @@
-//! One batch: load, decide, commit, and what to do when that fails.
+//! One batch: loading and deciding it, and what becomes of it when it can't commit.
 
 use std::time::Duration;
 
@@ -13,88 +13,102 @@ use crate::{
 /// How often a batch is decided again before it is halved, and a lone command before it fails.
 const BATCH_TRIES: u32 = 6;
 const LONE_TRIES: u32 = 30;
-/// Enough to use up a whole pool of dead connections.
+/// Enough to use up a whole pool of connections that died while they were idle.
 const RECONNECTIONS: u32 = 10;
 /// The large values that a batch of several commands may hold at once.
 const LOADED_BYTES: usize = 16 << 20;
-/// Each load fetches all that the last pass missed, so this is far more than the deepest chain of rows needs.
+/// Each load fetches all that the commands missed, so this is far more than the deepest chain of rows needs.
 const LOADS: u32 = 100;
 
-type Jobs = Vec<Box<dyn Job>>;
+pub(super) struct Batch {
+    jobs: Vec<Box<dyn Job>>,
+    tries: u32,
+    reconnections: u32,
+}
 
-enum Attempt {
-    Committed,
-    /// A guard failed: something that the batch read has changed.
+/// Why a batch did not commit.
+pub(super) enum Setback {
+    /// It was decided on a commit that didn't land as expected.
+    Overtaken,
+    /// A guard failed: something that it read has changed.
     Stale,
-    TooLarge,
-    /// A load failed, so nothing was committed. The connection may be one that died while it was idle.
+    /// A load failed, so nothing was committed.
     Disconnected(Error),
+    Failed(Error),
 }
 
-/// Replies to every job. A batch that keeps failing is halved, so that one bad command fails alone.
-pub(super) async fn run(engine: &Engine, tenant: &str, jobs: Jobs) {
-    let mut parts = vec![jobs];
-    while let Some(mut jobs) = parts.pop() {
-        match commit(engine, tenant, &mut jobs).await {
-            Err(error) if jobs.len() > 1 && error.reason != ErrorReason::Unavailable => {
-                let second = jobs.split_off(jobs.len() / 2);
-                parts.extend([second, jobs]);
+impl Batch {
+    pub fn new(jobs: Vec<Box<dyn Job>>) -> Self {
+        Self { jobs, tries: 0, reconnections: 0 }
+    }
+
+    /// Gates that have collided twice step out of time with each other.
+    pub async fn back_off(&mut self) {
+        if self.tries > 1 {
+            tokio::time::sleep(Duration::from_micros(rand::random_range(0..1000 << self.tries.min(6)))).await;
+        }
+    }
+
+    /// Loads and decides until every command has a result, and gives the session on which to commit.
+    pub async fn decide(&mut self, engine: &Engine, tenant: &str, snapshot: &mut Snapshot) -> Result<Session, Setback> {
+        let mut wants = Wants::default();
+        wants.row(keys::tenant());
+        for job in &self.jobs {
+            wants.keys.extend_from_slice(&job.wants().keys);
+            job.wants().scans.iter().for_each(|scan| wants.scan(scan.clone()));
+        }
+        snapshot.begin(rand::random(), &mut wants);
+        wants.keys.sort_unstable();
+        wants.keys.dedup();
+
+        let mut session = engine.store.session().await.map_err(Setback::Failed)?;
+        let (several, mut held) = (self.jobs.len() > 1, 0);
+        let mut undecided: Vec<_> = self.jobs.iter_mut().collect();
+        for _ in 0..LOADS {
+            let loaded = session.load(tenant, &wants).await.map_err(|error| match error.reason {
+                ErrorReason::Unavailable => Setback::Disconnected(error),
+                _ => Setback::Failed(error),
+            })?;
+            if !snapshot.absorb(wants, loaded) {
+                return Err(Setback::Overtaken);
             }
-            result => jobs.into_iter().for_each(|job| job.reply(result.clone())),
-        }
-    }
-}
-
-async fn commit(engine: &Engine, tenant: &str, jobs: &mut Jobs) -> Result<()> {
-    let mut session = engine.store.session().await?;
-    let (mut tried, mut reconnections) = (0, 0..RECONNECTIONS);
-    while tried < if jobs.len() > 1 { BATCH_TRIES } else { LONE_TRIES } {
-        // Replicas that collide twice step out of time with each other.
-        if tried > 1 {
-            tokio::time::sleep(Duration::from_micros(rand::random_range(0..1000 << tried.min(6)))).await;
-        }
-        match attempt(engine, &mut session, tenant, jobs).await? {
-            Attempt::Committed => return Ok(()),
-            Attempt::Stale => tried += 1,
-            Attempt::TooLarge => break,
-            Attempt::Disconnected(error) => {
-                reconnections.next().ok_or(error)?;
-                drop(session);
-                session = engine.store.session().await?;
+            undecided.retain_mut(|job| !job.decide(Tx::new(tenant, &engine.keys, &engine.library, snapshot)));
+            if undecided.is_empty() {
+                return Ok(session);
+            }
+            let (missing, bytes) = snapshot.missing();
+            (wants, held) = (missing, held + bytes);
+            if several && held > LOADED_BYTES {
+                break;
             }
         }
+        Err(Setback::Failed(Error::internal("the request needed too many loads")))
     }
-    Err(Error::new(ErrorReason::Contended, "other writers kept changing what the request read"))
-}
 
-async fn attempt(engine: &Engine, session: &mut Session<'_>, tenant: &str, jobs: &mut Jobs) -> Result<Attempt> {
-    let mut wants = Wants::default();
-    wants.row(keys::tenant());
-    for job in jobs.iter() {
-        wants.keys.extend_from_slice(&job.wants().keys);
-        job.wants().scans.iter().for_each(|scan| wants.scan(scan.clone()));
+    pub fn reply(self, result: &Result<()>) {
+        self.jobs.into_iter().for_each(|job| job.reply(result.clone()));
     }
-    wants.keys.sort_unstable();
-    wants.keys.dedup();
 
-    let (mut snapshot, mut held) = (Snapshot::new(rand::random()), 0);
-    for _ in 0..LOADS {
-        let loaded = match session.load(tenant, &wants).await {
-            Err(error) if error.reason == ErrorReason::Unavailable => return Ok(Attempt::Disconnected(error)),
-            loaded => loaded?,
+    /// Puts the batch on `backlog` to be tried again, or fails it. One that keeps failing is halved first, so that one
+    /// bad command fails alone.
+    pub fn recover(mut self, setback: Setback, backlog: &mut Vec<Self>) {
+        let several = self.jobs.len() > 1;
+        let error = match setback {
+            Setback::Overtaken => return backlog.push(self),
+            Setback::Stale if self.tries + 1 < if several { BATCH_TRIES } else { LONE_TRIES } => {
+                return backlog.push(Self { tries: self.tries + 1, ..self });
+            }
+            Setback::Disconnected(_) if self.reconnections < RECONNECTIONS => {
+                return backlog.push(Self { reconnections: self.reconnections + 1, ..self });
+            }
+            Setback::Stale => Error::new(ErrorReason::Contended, "other writers kept changing what the request read"),
+            Setback::Disconnected(error) | Setback::Failed(error) => error,
         };
-        snapshot.absorb(wants, loaded);
-        for job in jobs.iter_mut() {
-            job.decide(Tx::new(tenant, &engine.keys, &engine.library, &mut snapshot));
-        }
-        let Some((missing, bytes)) = snapshot.missing() else {
-            let Some(changes) = snapshot.into_changes() else { return Ok(Attempt::Committed) };
-            return Ok(if session.commit(tenant, changes).await? { Attempt::Committed } else { Attempt::Stale });
-        };
-        (wants, held) = (missing, held + bytes);
-        if held > LOADED_BYTES && jobs.len() > 1 {
-            return Ok(Attempt::TooLarge);
+        if several && error.reason != ErrorReason::Unavailable {
+            let second = self.jobs.split_off(self.jobs.len() / 2);
+            backlog.extend([Self::new(second), Self::new(self.jobs)]);
+        } else {
+            self.reply(&Err(error));
         }
     }
-    Err(Error::internal("the request needed too many loads"))
 }

@@ -17,8 +17,8 @@ pub(super) trait Job: Send {
     /// False once the caller has hung up.
     fn is_awaited(&self) -> bool;
 
-    /// Runs the command, and keeps its result in place of any earlier one.
-    fn decide(&mut self, tx: Tx);
+    /// Runs the command, and keeps its result in place of any earlier one. False if it missed a row.
+    fn decide(&mut self, tx: Tx) -> bool;
 
     /// Sends the kept result if its batch committed, and otherwise the batch's error.
     fn reply(self: Box<Self>, batch: Result<()>);
@@ -54,10 +54,11 @@ impl<T: Send, F: Fn(&mut Tx) -> Result<T> + Send> Job for Waiting<T, F> {
         !self.reply.is_closed()
     }
 
-    fn decide(&mut self, mut tx: Tx) {
+    fn decide(&mut self, mut tx: Tx) -> bool {
         // `finish` takes back whatever a command wrote before it panicked, so its neighbours are safe.
         let result = catch_unwind(AssertUnwindSafe(|| (self.command)(&mut tx)));
-        self.result = Some(tx.finish(result.unwrap_or_else(|_| Err(Error::internal("the command panicked")))));
+        self.result = tx.finish(result.unwrap_or_else(|_| Err(Error::internal("the command panicked"))));
+        self.result.is_some()
     }
 
     fn reply(self: Box<Self>, batch: Result<()>) {

@@ -2,6 +2,7 @@
 
 mod batch;
 mod job;
+mod lane;
 mod sweeper;
 
 use std::{
@@ -9,33 +10,43 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use batch::Batch;
 use job::Job;
+use lane::Lane;
 
 use crate::{
     model::{Error, Result},
     pb::ErrorReason,
     rules::{
         Keys,
-        state::{Library, Tx, Wants},
+        state::{Known, Library, Tx, Wants},
     },
     store::Store,
 };
 
-const BATCH_JOBS: usize = 256;
+const BATCH_JOBS: usize = 128;
 const BATCH_BYTES: usize = 8 << 20;
 const LANE_JOBS: usize = 16_384;
 const LANE_BYTES: usize = 256 << 20;
+/// What is remembered of all the tenants that are idle.
+const RESTING_BYTES: usize = 64 << 20;
 
 pub struct Engine {
     pub store: Store,
     pub keys: Keys,
     pub library: Library,
-    /// A tenant has an entry here for as long as a task is draining it.
-    lanes: Mutex<HashMap<String, Lane>>,
+    lanes: Mutex<Lanes>,
 }
 
 #[derive(Default)]
-struct Lane {
+struct Lanes {
+    /// A tenant has an entry here for as long as a [`Lane`] is working for it.
+    waiting: HashMap<String, Waiting>,
+    resting: HashMap<String, Known>,
+    resting_bytes: usize,
+}
+
+struct Waiting {
     jobs: VecDeque<Box<dyn Job>>,
     bytes: usize,
 }
@@ -45,7 +56,7 @@ impl Engine {
         Arc::new(Self { store, keys, library: Library::default(), lanes: Mutex::default() })
     }
 
-    fn lanes(&self) -> MutexGuard<'_, HashMap<String, Lane>> {
+    fn lanes(&self) -> MutexGuard<'_, Lanes> {
         self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -66,9 +77,11 @@ impl Engine {
 
     fn enqueue(self: &Arc<Self>, tenant: &str, job: Box<dyn Job>) -> Result<()> {
         let mut lanes = self.lanes();
-        let Some(lane) = lanes.get_mut(tenant) else {
-            lanes.insert(tenant.to_owned(), Lane { bytes: job.bytes(), jobs: [job].into() });
-            tokio::spawn(Arc::clone(self).drain(tenant.to_owned()));
+        let Some(lane) = lanes.waiting.get_mut(tenant) else {
+            lanes.waiting.insert(tenant.to_owned(), Waiting { bytes: job.bytes(), jobs: [job].into() });
+            let known = lanes.resting.remove(tenant).unwrap_or_default();
+            lanes.resting_bytes -= known.bytes();
+            tokio::spawn(Lane::new(Arc::clone(self), tenant, known).run());
             return Ok(());
         };
         if lane.jobs.len() >= LANE_JOBS || lane.bytes >= LANE_BYTES {
@@ -79,16 +92,10 @@ impl Engine {
         Ok(())
     }
 
-    async fn drain(self: Arc<Self>, tenant: String) {
-        while let Some(jobs) = self.next_batch(&tenant) {
-            batch::run(&self, &tenant, jobs).await;
-        }
-    }
-
-    /// Whatever is waiting, within the bounds of a batch. `None` closes the lane.
-    fn next_batch(&self, tenant: &str) -> Option<Vec<Box<dyn Job>>> {
+    /// Whatever is waiting, within the bounds of a batch.
+    fn next_batch(&self, tenant: &str) -> Option<Batch> {
         let mut lanes = self.lanes();
-        let lane = lanes.get_mut(tenant)?;
+        let lane = lanes.waiting.get_mut(tenant)?;
         let (mut jobs, mut bytes) = (Vec::with_capacity(lane.jobs.len().min(BATCH_JOBS)), 0);
         while jobs.len() < BATCH_JOBS && bytes < BATCH_BYTES {
             let Some(job) = lane.jobs.pop_front() else { break };
@@ -98,10 +105,23 @@ impl Engine {
                 jobs.push(job);
             }
         }
-        if jobs.is_empty() {
-            lanes.remove(tenant);
-            return None;
+        (!jobs.is_empty()).then(|| Batch::new(jobs))
+    }
+
+    /// Closes the tenant's lane and keeps what it knew, unless a command has come in the meantime.
+    fn close(&self, tenant: &str, known: &mut Known) -> bool {
+        let mut lanes = self.lanes();
+        if lanes.waiting.get(tenant).is_some_and(|lane| !lane.jobs.is_empty()) {
+            return false;
         }
-        Some(jobs)
+        lanes.waiting.remove(tenant);
+        if lanes.resting_bytes > RESTING_BYTES {
+            (lanes.resting, lanes.resting_bytes) = Default::default();
+        }
+        if known.bytes() > 0 {
+            lanes.resting_bytes += known.bytes();
+            lanes.resting.insert(tenant.to_owned(), std::mem::take(known));
+        }
+        true
     }
 }

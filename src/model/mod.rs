@@ -1,5 +1,6 @@
 //! The types that every layer shares. Records are defined once, in the protos.
 
+mod codec;
 mod contract;
 mod definition;
 mod error;
@@ -11,6 +12,7 @@ mod status;
 pub mod text;
 mod time;
 
+use codec::Codec;
 pub use definition::Annotations;
 pub use error::{Error, Result};
 pub use pattern::any_matches;

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     model::{Span, Time},
-    rules::state::{Changes, Found, LARGE_BYTES, Loaded, Place, Scan, Wants, queues},
+    rules::state::{Changes, Found, LARGE_BYTES, Landing, Loaded, Place, Scan, Stamp, Wants, queues},
 };
 
 pub struct Memory(Mutex<World>);
@@ -19,7 +19,7 @@ struct World {
 
 #[derive(Default)]
 struct Tenant {
-    version: i64,
+    stamp: Stamp,
     rows: BTreeMap<String, Stored>,
     log: Vec<Vec<u8>>,
 }
@@ -29,7 +29,6 @@ struct Stored {
     version: i64,
     amount: i64,
     value: Vec<u8>,
-    refs: String,
     place: Option<Place>,
 }
 
@@ -42,8 +41,8 @@ impl Tenant {
     }
 
     fn holds(&self, changes: &Changes) -> bool {
-        let version = |key: &String| self.rows.get(key).map(|row| row.version);
-        let amount = |key: &String| self.rows.get(key).map_or(0, |row| row.amount);
+        let version = |key: &str| self.rows.get(key).map(|row| row.version);
+        let amount = |key: &str| self.rows.get(key).map_or(0, |row| row.amount);
         changes.versions.iter().all(|(key, read)| version(key) == *read)
             && changes.counters.iter().all(|counter| (counter.low..=counter.high).contains(&amount(&counter.key)))
     }
@@ -86,45 +85,44 @@ impl Memory {
     pub(super) fn load(&self, name: &str, wants: &Wants) -> Loaded {
         let (world, empty) = (self.world(), Tenant::default());
         let tenant = world.tenants.get(name).unwrap_or(&empty);
-        let scans: Vec<_> = wants.scans.iter().map(|scan| tenant.scan(scan, world.now)).collect();
-        let named = wants.keys.iter().chain(scans.iter().flatten().map(|(_, key)| key)).map(String::as_str);
-        let referred = named.clone().filter_map(|key| tenant.rows.get(key)).flat_map(|row| row.refs.lines());
-        let found = |key: &str| {
+        let found = |key: &String| {
             let row = tenant.rows.get(key)?;
-            let whole = row.value.len() <= LARGE_BYTES || wants.large.iter().any(|large| large == key);
-            Some(Found {
-                version: row.version,
-                amount: row.amount,
-                size: row.value.len(),
-                value: whole.then(|| row.value.clone()),
-            })
+            let value = (row.value.len() <= LARGE_BYTES || wants.large.contains(key)).then(|| row.value.clone());
+            Some(Found { version: row.version, amount: row.amount, size: row.value.len(), value })
         };
-        let rows = named.chain(referred).map(|key| (key.to_owned(), found(key))).collect();
-        Loaded { now: world.now, version: world.tenants.get(name).map(|tenant| tenant.version), rows, scans }
+        let with_row = |(due, key)| found(&key).map(|row| (due, key, row));
+        let scans = wants.scans.iter().map(|scan| tenant.scan(scan, world.now).into_iter().filter_map(with_row));
+        let (rows, scans) = (wants.keys.iter().map(found).collect(), scans.map(Iterator::collect).collect());
+        Loaded { now: world.now, stamp: tenant.stamp, rows, scans }
     }
 
-    pub(super) fn commit(&self, name: &str, changes: Changes) -> bool {
+    pub(super) fn commit(&self, name: &str, changes: Changes) -> Landing {
         let mut world = self.world();
         let in_time = changes.deadline.is_none_or(|deadline| world.now < deadline);
         let tenant = world.tenants.entry(name.to_owned()).or_default();
-        if !in_time || !tenant.holds(&changes) {
-            return false;
-        }
-        tenant.version += 1;
+        let landing = match tenant.stamp {
+            _ if !in_time || !tenant.holds(&changes) => return Landing::Refused,
+            stamp if stamp == changes.base => Landing::Alone,
+            stamp if stamp.epoch == changes.base.epoch => Landing::AfterOthers,
+            _ => Landing::InNewEpoch,
+        };
+        let version = changes.version;
+        tenant.stamp = Stamp { version, epoch: if changes.new_epoch { version } else { tenant.stamp.epoch } };
         tenant.log.extend(changes.entries);
         for key in &changes.deletes {
-            tenant.rows.remove(key);
+            tenant.rows.remove(&**key);
         }
         for write in changes.inserts.into_iter().chain(changes.updates) {
-            let row = tenant.rows.entry(write.key).or_default();
-            (row.version, row.value, row.place) = (tenant.version, write.value, write.place);
-            row.refs = write.refs.unwrap_or_else(|| std::mem::take(&mut row.refs));
+            let row = Stored { version, amount: 0, value: write.value, place: write.place };
+            tenant.rows.insert(write.key.to_string(), row);
         }
         for counter in changes.counters.into_iter().filter(|counter| counter.delta != 0) {
-            let row =
-                tenant.rows.entry(counter.key).or_insert_with(|| Stored { place: counter.place, ..Stored::default() });
+            let row = tenant
+                .rows
+                .entry(counter.key.to_string())
+                .or_insert_with(|| Stored { place: counter.place, ..Stored::default() });
             row.amount = row.amount.saturating_add(counter.delta);
         }
-        true
+        landing
     }
 }

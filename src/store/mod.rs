@@ -11,7 +11,7 @@ pub use postgres::Postgres;
 
 use crate::{
     model::Result,
-    rules::state::{Changes, Loaded, Wants},
+    rules::state::{Changes, Landing, Loaded, Wants},
 };
 
 #[derive(Clone)]
@@ -21,9 +21,9 @@ pub enum Store {
 }
 
 /// One batch's use of a store.
-pub enum Session<'a> {
+pub enum Session {
     Postgres(postgres::Session),
-    Memory(&'a Memory),
+    Memory(Arc<Memory>),
 }
 
 impl Store {
@@ -32,10 +32,10 @@ impl Store {
         Postgres::connect(url).await.map(Self::Postgres)
     }
 
-    pub async fn session(&self) -> Result<Session<'_>> {
+    pub async fn session(&self) -> Result<Session> {
         match self {
             Self::Postgres(postgres) => postgres.session().await.map(Session::Postgres),
-            Self::Memory(memory) => Ok(Session::Memory(memory)),
+            Self::Memory(memory) => Ok(Session::Memory(Arc::clone(memory))),
         }
     }
 
@@ -48,7 +48,7 @@ impl Store {
     }
 }
 
-impl Session<'_> {
+impl Session {
     pub async fn load(&mut self, tenant: &str, wants: &Wants) -> Result<Loaded> {
         match self {
             Self::Postgres(session) => session.load(tenant, wants).await,
@@ -56,8 +56,8 @@ impl Session<'_> {
         }
     }
 
-    /// False if a guard failed, and so nothing was written. After an `Unavailable` error the outcome is unknown.
-    pub async fn commit(&mut self, tenant: &str, changes: Changes) -> Result<bool> {
+    /// After an `Unavailable` error the outcome is unknown.
+    pub async fn commit(&mut self, tenant: &str, changes: Changes) -> Result<Landing> {
         match self {
             Self::Postgres(session) => session.commit(tenant, &changes).await,
             Self::Memory(memory) => Ok(memory.commit(tenant, changes)),

@@ -12,7 +12,7 @@ use sqlx::{
 use crate::{
     model::{Error, Result, Time},
     pb::ErrorReason,
-    rules::state::{Changes, Found, LARGE_BYTES, Loaded, Place, RowWrite, Wants, queues},
+    rules::state::{Changes, Found, LARGE_BYTES, Landing, Loaded, Place, RowWrite, Stamp, Wants, queues},
 };
 
 const CONNECTIONS: u32 = 8;
@@ -103,10 +103,7 @@ fn bind_places<'q, T>(query: Statement<'q>, items: &[T], place: impl Fn(&T) -> O
 }
 
 fn bind_rows<'q>(query: Statement<'q>, rows: &[RowWrite]) -> Statement<'q> {
-    let query = query
-        .bind(column(rows, |row| row.key.as_str()))
-        .bind(column(rows, |row| row.value.as_slice()))
-        .bind(column(rows, |row| row.refs.as_deref()));
+    let query = query.bind(column(rows, |row| &*row.key)).bind(column(rows, |row| row.value.as_slice()));
     bind_places(query, rows, |row| row.place.as_ref())
 }
 
@@ -133,56 +130,62 @@ impl Session {
             .bind(column(scans, |scan| scan.limit as i64));
         let rows = self.fetch(query).await?.map_err(failure)?;
 
-        let mut loaded =
-            Loaded { scans: vec![Vec::new(); scans.len()], rows: Vec::with_capacity(rows.len()), ..Loaded::default() };
+        let mut loaded = Loaded::default();
+        loaded.rows.resize_with(wants.keys.len(), || None);
+        loaded.scans.resize_with(scans.len(), Vec::new);
         rows.iter().try_for_each(|row| take_row(&mut loaded, row)).map_err(failure)?;
-        loaded.scans.iter_mut().for_each(|met| met.sort_unstable());
         Ok(loaded)
     }
 
-    pub(super) async fn commit(&mut self, tenant: &str, changes: &Changes) -> Result<bool> {
+    pub(super) async fn commit(&mut self, tenant: &str, changes: &Changes) -> Result<Landing> {
         let counters = &changes.counters;
         let query = sqlx::query(include_str!("sql/batch_commit.sql"))
             .bind(tenant)
-            .bind(changes.loaded_at)
-            .bind(rand::random::<i64>())
+            .bind(changes.base.version)
+            .bind(changes.base.epoch)
+            .bind(changes.version)
+            .bind(changes.new_epoch)
             .bind(changes.deadline.map(Time::as_micros))
-            .bind(column(&changes.versions, |(key, _)| key.as_str()))
+            .bind(column(&changes.versions, |(key, _)| &**key))
             .bind(column(&changes.versions, |(_, version)| *version))
-            .bind(column(counters, |counter| counter.key.as_str()))
+            .bind(column(counters, |counter| &*counter.key))
             .bind(column(counters, |counter| counter.low))
             .bind(column(counters, |counter| counter.high))
             .bind(column(counters, |counter| counter.delta));
         let query = bind_places(query, counters, |counter| counter.place.as_ref());
         let query = bind_rows(bind_rows(query, &changes.inserts), &changes.updates);
-        let result = self.fetch(query.bind(&changes.deletes).bind(&changes.entries)).await?;
+        let result = self.fetch(query.bind(column(&changes.deletes, |key| &**key)).bind(&changes.entries)).await?;
 
         let code = result.as_ref().err().and_then(|error| Some(error.as_database_error()?.code()?.into_owned()));
         match code.as_deref() {
-            Some(SERIALIZATION_FAILURE) => Ok(false),
+            Some(SERIALIZATION_FAILURE) => Ok(Landing::Refused),
             Some(LOCK_NOT_AVAILABLE) => {
                 let terminate = sqlx::query(include_str!("sql/lock_holder_terminate_if_stalled.sql")).bind(tenant);
-                self.fetch(terminate).await?.map_err(failure).map(|_| false)
+                self.fetch(terminate).await?.map_err(failure).map(|_| Landing::Refused)
             }
-            _ => result.map_err(failure)?.first().ok_or_else(unavailable)?.try_get(0).map_err(failure),
+            _ => Ok(match result.map_err(failure)?.first().ok_or_else(unavailable)?.try_get(0).map_err(failure)? {
+                0 => Landing::Refused,
+                1 => Landing::Alone,
+                2 => Landing::AfterOthers,
+                _ => Landing::InNewEpoch,
+            }),
         }
     }
 }
 
 fn take_row(loaded: &mut Loaded, row: &sqlx::postgres::PgRow) -> sqlx::Result<()> {
-    let (part, key): (i32, String) = (row.try_get_unchecked(0)?, row.try_get_unchecked(1)?);
-    let version: Option<i64> = row.try_get_unchecked(2)?;
-    let amount = row.try_get_unchecked::<Option<i64>, _>(3)?.unwrap_or(0);
-    match usize::try_from(part) {
-        Err(_) => (loaded.version, loaded.now) = (version, Time::micros(amount)),
-        Ok(0) => {
-            let size = row.try_get_unchecked::<Option<i32>, _>(4)?.unwrap_or(0).unsigned_abs() as usize;
-            let value = row.try_get_unchecked(5)?;
-            loaded.rows.push((key, version.map(|version| Found { version, amount, size, value })));
-        }
-        Ok(scan) => {
-            loaded.scans.get_mut(scan - 1).into_iter().for_each(|met| met.push((Time::micros(amount), key.clone())))
-        }
+    let integer = |column| row.try_get_unchecked::<Option<i64>, usize>(column).map(Option::unwrap_or_default);
+    let (part, number, version, amount) = (row.try_get_unchecked::<i32, _>(0)?, integer(1)?, integer(3)?, integer(4)?);
+    let Ok(part) = usize::try_from(part) else {
+        (loaded.now, loaded.stamp) = (Time::micros(number), Stamp { version, epoch: amount });
+        return Ok(());
+    };
+    let size = row.try_get_unchecked::<i32, _>(5)?.unsigned_abs() as usize;
+    let found = Found { version, amount, size, value: row.try_get_unchecked(6)? };
+    if let Some(met) = part.checked_sub(1).and_then(|scan| loaded.scans.get_mut(scan)) {
+        met.push((Time::micros(number), row.try_get_unchecked(2)?, found));
+    } else if let Some(place) = usize::try_from(number - 1).ok().and_then(|index| loaded.rows.get_mut(index)) {
+        *place = Some(found);
     }
     Ok(())
 }

@@ -94,7 +94,7 @@ impl Command for AnswerRequest {
     type Output = AnswerResponse;
 
     fn wants(&self, _: &str, wants: &mut Wants) {
-        wants.row(keys::intent(&self.intent_id));
+        Call::wants(&self.intent_id, wants);
     }
 
     fn run(&self, tx: &mut Tx, token: &Token) -> Result<AnswerResponse> {
@@ -123,7 +123,6 @@ impl Command for AnswerRequest {
         let decision = Some(judged.record(tx, &mut call));
         let question = call.intent.question.as_ref().map(|question| question.shown(tx.now()));
         call.save(tx);
-        tx.link(&keys::intent(&self.intent_id));
         Ok(AnswerResponse { question, decision })
     }
 }
@@ -171,7 +170,6 @@ impl Command for EditRequest {
         let decision = Some(Judged::advisory(tx, &call, Stage::Prepare)?.record(tx, &mut call));
         call.intent.question.iter_mut().for_each(|question| question.awaited = awaited);
         call.save(tx);
-        tx.link(&keys::intent(&intent_id));
         Ok(EditResponse { intent_id, digest, decision })
     }
 }

@@ -53,6 +53,8 @@ impl Command for ClaimRequest {
             if taken > scan.limit || bytes > MOST_BYTES {
                 break;
             }
+            // Asked for now, the arguments come in the same load as the intent.
+            tx.get(&keys::arguments(&waiting.intent_id));
             match claim(tx, token, &waiting) {
                 Ok(Some(dispatch)) => response.dispatches.push(dispatch),
                 Ok(None) => response.voided += 1,
@@ -80,7 +82,6 @@ fn claim(tx: &mut Tx, token: &Token, waiting: &Attempt) -> Result<Option<Dispatc
         let voided = Ending { state: AttemptState::Voided, cause: "claim", ..Ending::default() };
         settlement::end(tx, &mut call, attempt, &voided)?;
     }
-    tx.unlink(&keys::attempt(&waiting.intent_id, waiting.number));
     judged.record(tx, &mut call);
     call.save(tx);
     Ok(dispatch)
@@ -110,7 +111,7 @@ impl Command for ResumeRequest {
     type Output = ResumeResponse;
 
     fn wants(&self, _: &str, wants: &mut Wants) {
-        wants.row(keys::intent(&self.intent_id));
+        Call::wants(&self.intent_id, wants);
         wants.row(keys::attempt(&self.intent_id, self.attempt));
     }
 

@@ -68,7 +68,7 @@ impl Command for FinalGate {
         facts::wants(&self.request.observations, wants);
         match &self.planned {
             Some(planned) => planned.wants(wants),
-            None => wants.row(keys::intent(&self.request.intent_id)),
+            None => Call::wants(&self.request.intent_id, wants),
         }
     }
 
@@ -132,22 +132,13 @@ impl Command for FinalGate {
 
 /// Records the decision and, if it allows, writes the outbox row: leased to the caller, or waiting for an adapter.
 fn pass(tx: &mut Tx, mut call: Call, judged: Judged) -> (Verdict, Option<Dispatch>) {
-    let intent_key = keys::intent(call.intent.id());
     let mut dispatch = None;
     if let Some(allowed) = judged.allowed() {
         let mut attempt = attempts::begin(tx, &mut call, &allowed);
-        let attempt_key = keys::attempt(&attempt.intent_id, attempt.number);
         if !attempt.queued {
             dispatch = Some(attempts::lease(tx, &mut call, &mut attempt, &allowed));
         }
         attempts::save(tx, &mut call, attempt);
-        if dispatch.is_none() {
-            // Claim finds the row by a scan, and reads all of this again.
-            authority::valid_token(tx, &allowed.case.presented().token_id);
-            tx.mention(&intent_key);
-            tx.link(&attempt_key);
-        }
-        tx.unlink(&intent_key);
     }
     let verdict = judged.record(tx, &mut call);
     call.save(tx);

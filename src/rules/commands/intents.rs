@@ -18,7 +18,7 @@ impl Command for GetIntentRequest {
     type Output = GetIntentResponse;
 
     fn wants(&self, _: &str, wants: &mut Wants) {
-        wants.row(keys::intent(&self.intent_id));
+        Call::wants(&self.intent_id, wants);
         wants.row(keys::result(&self.intent_id));
     }
 

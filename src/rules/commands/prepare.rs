@@ -6,7 +6,7 @@ use crate::{
     pb::{Outcome, PrepareResponse, Stage, Token},
     rules::{
         life::{Judged, ledger},
-        state::{Tx, Wants, keys},
+        state::{Tx, Wants},
     },
 };
 
@@ -29,9 +29,6 @@ impl Command for Prepare {
         let decision = Some(judged.record(tx, &mut call));
         let (intent_id, digest) = (call.intent.id().to_owned(), call.intent.digest.clone());
         call.save(tx);
-        if new {
-            tx.link(&keys::intent(&intent_id));
-        }
         Ok(PrepareResponse { intent_id, digest, decision })
     }
 }

@@ -24,11 +24,8 @@ use crate::{
 
 /// Writes a run whose authority is whole.
 fn put(tx: &mut Tx, run: &Run) -> Result<()> {
-    tx.forget_reads();
     Authority::of(tx, run).require_whole(tx, run)?;
-    let key = keys::run(&run.id);
-    tx.insert(&key, run.clone());
-    tx.link(&key);
+    tx.insert(&keys::run(&run.id), run.clone());
     tx.log_in(&run.id, "", Event::Run(run.clone()));
     Ok(())
 }

@@ -91,10 +91,6 @@ impl CreateToken {
 
     /// `row` says whether the token is temporary, and what it ends with.
     pub(super) fn store(&self, tx: &mut Tx, row: TokenRow) -> Result<CreateTokenResponse> {
-        tx.forget_reads();
-        if !row.parent.is_empty() {
-            tx.mention(&keys::token(&row.parent));
-        }
         let principal = directory::principal(tx, &self.token.principal).map_err(|error| error.at("principal"))?;
         if principal.status() != PrincipalStatus::Active {
             return Err(Error::wrong_state("is suspended or removed").at("principal"));
@@ -106,7 +102,6 @@ impl CreateToken {
             &key,
             TokenRow { token: Some(token.clone()), secret_digest, generation: principal.generation, ..row },
         );
-        tx.link(&key);
         tx.log(Event::Token(token.clone()));
         Ok(CreateTokenResponse { secret: format!("fg.{}.{}.{}", tx.tenant, token.id, self.secret), token: Some(token) })
     }

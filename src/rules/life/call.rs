@@ -7,7 +7,7 @@ use crate::{
     model::{Error, Result, limits},
     pb::{Attempt, Contract, Effect, Intent, Run},
     policy::Tool,
-    rules::state::{Tx, keys},
+    rules::state::{Tx, Wants, keys},
 };
 
 pub struct Call {
@@ -21,6 +21,12 @@ pub struct Call {
 impl Call {
     pub fn new(intent: Intent, tool: Arc<Tool>) -> Self {
         Self { intent, tool, stored: None }
+    }
+
+    /// The rows of its own that an evaluation of the intent reads.
+    pub fn wants(id: &str, wants: &mut Wants) {
+        wants.row(keys::intent(id));
+        wants.row(keys::arguments(id));
     }
 
     /// The intent as it is stored.

@@ -11,7 +11,7 @@ use crate::{
     },
     rules::{
         Evaluation, Parts, evaluate,
-        state::{Key, Text, Tx, keys},
+        state::{Text, Tx, keys},
         verdict,
     },
 };
@@ -39,16 +39,9 @@ pub struct Allowed<'a> {
     _only_from_judged: (),
 }
 
-fn denials_key(call: &Call) -> Key<DenialsRow> {
-    keys::denials(&call.intent.consequence().run_id, &call.intent.content)
-}
-
 impl Judged {
     /// `held` is what the attempt under recheck has been charged for its own try.
     pub fn new(tx: &mut Tx, call: &Call, stage: Stage, presented: Presented, held: &[Charge]) -> Result<Self> {
-        tx.forget_reads();
-        // Read whatever the outcome, so that one denial doesn't send its whole batch back for another load.
-        tx.get(&denials_key(call));
         let arguments = tx.get(&keys::arguments(call.intent.id()));
         let text = arguments.as_ref().map(|it| it.text.as_str());
         let case = case::gather(tx, call, presented, text, held)?;
@@ -148,7 +141,7 @@ impl Judged {
         if self.evaluation.outcome == Outcome::Allow {
             return (String::new(), false);
         }
-        let key = denials_key(call);
+        let key = keys::denials(&call.intent.consequence().run_id, &call.intent.content);
         let earlier = tx.copy(&key).unwrap_or_default();
         let first = earlier.first_decision_id.clone();
         // Losing a race, waiting for something that will pass and retrying the transport are not insisting.

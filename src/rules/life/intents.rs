@@ -36,6 +36,7 @@ impl Planned {
     pub fn wants(&self, wants: &mut Wants) {
         wants.row(keys::run(&self.proposal.run_id));
         wants.row(keys::tool(&self.proposal.tool));
+        self.content.iter().for_each(|content| wants.row(keys::denials(&self.proposal.run_id, content)));
         if !self.proposal.key.is_empty() {
             wants.row(keys::intent_key(&self.proposal.run_id, &self.proposal.key));
         }

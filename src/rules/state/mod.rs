@@ -1,14 +1,16 @@
 //! State as rules see it: typed rows under keys, read through a snapshot that derives the commit's guards.
 
 pub mod keys;
+mod known;
 mod library;
 mod rows;
 mod snapshot;
 mod transfer;
 mod tx;
 
+pub use known::Known;
 pub use library::Library;
 pub use rows::{Key, Place, Row, Text, Waiting, queues};
 pub use snapshot::Snapshot;
-pub use transfer::{Changes, CounterChange, Found, LARGE_BYTES, Loaded, RowWrite, Scan, Wants};
+pub use transfer::{Changes, CounterChange, Found, LARGE_BYTES, Landing, Loaded, RowWrite, Scan, Stamp, Wants};
 pub use tx::Tx;

@@ -1,18 +1,45 @@
 //! The rows that a batch has loaded, what its commands read of them, and what they wrote.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use foldhash::HashMap;
 
-use super::{Changes, CounterChange, Found, Loaded, Place, Row, RowWrite, Scan, Wants, queues, rows::KEPT_FOR};
+use super::{
+    Changes, CounterChange, Found, Known, Loaded, Place, Row, RowWrite, Scan, Wants, known::Keep, queues,
+    rows::KEPT_FOR,
+};
 use crate::model::Time;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) enum Stored {
     #[default]
     NotLoaded,
     Absent,
-    Found(Found),
+    Found {
+        version: i64,
+        amount: i64,
+        size: usize,
+        value: Value,
+    },
+}
+
+#[derive(Clone)]
+pub(super) enum Value {
+    /// Large, and not asked for as such. A counter has none either.
+    Withheld,
+    Encoded(Vec<u8>),
+    Decoded(Arc<dyn Row>),
+}
+
+impl Stored {
+    /// A counter's value, if that is loaded.
+    pub fn amount(&self) -> Option<i64> {
+        match self {
+            Self::NotLoaded => None,
+            Self::Absent => Some(0),
+            Self::Found { amount, .. } => Some(*amount),
+        }
+    }
 }
 
 /// What the batch's commands have made of one key. A command that fails puts it back.
@@ -20,36 +47,35 @@ pub(super) enum Stored {
 pub(super) struct Staged {
     /// `Some(None)` is a deletion.
     pub row: Option<Option<Arc<dyn Row>>>,
-    pub refs: Option<String>,
     pub delta: i64,
     pub window_ends: Option<Time>,
 }
 
-#[derive(Default)]
 pub(super) struct Slot {
-    pub key: String,
+    pub key: Arc<str>,
     pub stored: Stored,
-    pub decoded: Option<Arc<dyn Row>>,
     pub staged: Staged,
+    /// `stored` came from what the gate remembered.
+    remembered: bool,
     /// Some command depends on the stored version.
     pub read: bool,
     /// The stored amounts for which every command would decide as it did.
     pub bounds: Option<(i64, i64)>,
-    /// Some command needed what is not loaded.
-    pub missed: bool,
 }
 
-/// One batch's view of a tenant. It grows by loads until a pass over the batch's commands misses nothing.
+/// One batch's view of a tenant. It grows by loads until each of the batch's commands has run without missing anything.
 #[derive(Default)]
 pub struct Snapshot {
+    pub known: Known,
     pub(super) now: Time,
-    /// The tenant's version at each load.
-    versions: Vec<Option<i64>>,
-    index: HashMap<String, usize>,
-    pub(super) slots: Vec<Slot>,
+    loads: u32,
+    /// Another gate committed between two of the loads.
+    torn: bool,
+    index: HashMap<Arc<str>, usize>,
+    slots: Vec<Slot>,
     pub(super) scans: Vec<(Scan, Vec<(Time, String)>)>,
+    pub(super) missed: Vec<usize>,
     pub(super) missed_scans: Vec<Scan>,
-    pub(super) incomplete: bool,
     pub(super) deadline: Option<Time>,
     pub(super) entries: Vec<Vec<u8>>,
     pub(super) seed: u64,
@@ -57,83 +83,151 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// `seed` makes the batch's ids unique.
-    pub fn new(seed: u64) -> Self {
-        Self { seed, ..Self::default() }
+    pub fn new(known: Known) -> Self {
+        Self { known, ..Self::default() }
+    }
+
+    /// Starts a batch, and takes from `wants` what is remembered. `seed` is random: it makes ids and the version.
+    pub fn begin(&mut self, seed: u64, wants: &mut Wants) {
+        self.index.clear();
+        self.slots.clear();
+        let (known, index, slots) =
+            (mem::take(&mut self.known), mem::take(&mut self.index), mem::take(&mut self.slots));
+        *self = Self { known, index, slots, seed, ..Self::default() };
+        wants.keys.retain(|key| self.known.get(key).is_none());
     }
 
     pub(super) fn position(&mut self, key: &str) -> usize {
         if let Some(position) = self.index.get(key) {
             return *position;
         }
-        self.index.insert(key.to_owned(), self.slots.len());
-        self.slots.push(Slot { key: key.to_owned(), ..Slot::default() });
+        let known = self.known.get(key).map(|(key, stored)| (Arc::clone(key), stored.clone()));
+        let remembered = known.is_some();
+        let (key, stored) = known.unwrap_or_else(|| (key.into(), Stored::NotLoaded));
+        self.index.insert(Arc::clone(&key), self.slots.len());
+        self.slots.push(Slot { key, stored, staged: Staged::default(), remembered, read: false, bounds: None });
         self.slots.len() - 1
     }
 
-    #[expect(clippy::indexing_slicing, reason = "positions come from `position`, and slots are never removed")]
+    #[expect(clippy::indexing_slicing, reason = "positions come from `position`, and last as long as their batch")]
     pub(super) fn slot(&mut self, position: usize) -> &mut Slot {
         &mut self.slots[position]
     }
 
-    /// Takes in a load, and forgets the previous pass.
-    pub fn absorb(&mut self, wants: Wants, loaded: Loaded) {
-        for slot in &mut self.slots {
-            (slot.staged, slot.read, slot.bounds, slot.missed) = Default::default();
+    /// Takes in a load. False if the batch was building on a commit under way, and another gate has come between.
+    #[must_use]
+    pub fn absorb(&mut self, wants: Wants, loaded: Loaded) -> bool {
+        let ours = self.known.accounts_for(loaded.stamp);
+        match (self.known.before, self.loads) {
+            (Some(_), _) if !ours => return false,
+            (None, 0) => self.known.move_to(loaded.stamp),
+            _ => self.torn |= !ours,
         }
-        (self.incomplete, self.deadline, self.entries, self.missed_scans) = Default::default();
-        self.now = loaded.now;
-        self.versions.push(loaded.version);
-        self.scans.extend(wants.scans.into_iter().zip(loaded.scans));
-        self.index.reserve(loaded.rows.len() * 2);
-        for (key, found) in loaded.rows {
-            let position = self.position(&key);
+        (self.now, self.loads) = (self.now.max(loaded.now), self.loads + 1);
+        for (key, found) in wants.keys.iter().zip(loaded.rows) {
+            self.fill(key, found);
+        }
+        for (scan, rows) in wants.scans.into_iter().zip(loaded.scans) {
+            let mut met = Vec::with_capacity(rows.len());
+            for (due, key, found) in rows {
+                self.fill(&key, Some(found));
+                met.push((due, key));
+            }
+            met.sort_unstable();
+            self.scans.push((scan, met));
+        }
+        true
+    }
+
+    /// What a command may already have seen stays, and so does what the commit under way is writing.
+    fn fill(&mut self, key: &str, found: Option<Found>) {
+        let position = self.position(key);
+        let slot = self.slot(position);
+        let withheld = matches!(slot.stored, Stored::Found { value: Value::Withheld, size: 1.., .. });
+        if withheld || matches!(slot.stored, Stored::NotLoaded) {
+            slot.stored = found.map_or(Stored::Absent, |Found { version, amount, size, value }| Stored::Found {
+                version,
+                amount,
+                size,
+                value: value.map_or(Value::Withheld, Value::Encoded),
+            });
+        }
+    }
+
+    /// What commands have lacked since the last load, with the bytes of the large values in it.
+    pub fn missing(&mut self) -> (Wants, usize) {
+        let (mut wants, mut bytes, mut missed) = (Wants::default(), 0, mem::take(&mut self.missed));
+        missed.sort_unstable();
+        missed.dedup();
+        for position in missed {
             let slot = self.slot(position);
-            if matches!(slot.stored, Stored::NotLoaded | Stored::Found(Found { value: None, .. })) {
-                slot.stored = found.map_or(Stored::Absent, Stored::Found);
+            wants.keys.push(slot.key.to_string());
+            if let Stored::Found { size, .. } = slot.stored {
+                wants.large.push(slot.key.to_string());
+                bytes += size;
             }
         }
+        self.missed_scans.drain(..).for_each(|scan| wants.scan(scan));
+        (wants, bytes)
     }
 
-    /// What the last pass lacked, with the bytes of the large values in it. `None` if the pass stands.
-    pub fn missing(&self) -> Option<(Wants, usize)> {
-        let (mut wants, mut bytes) = (Wants::default(), 0);
-        for slot in self.slots.iter().filter(|slot| slot.missed) {
-            wants.keys.push(slot.key.clone());
-            if let Stored::Found(found) = &slot.stored {
-                wants.large.push(slot.key.clone());
-                bytes += found.size;
+    /// Ends the batch, once any earlier commit has landed, and remembers its rows as its own commit will leave them.
+    ///
+    /// `None` if it only read, and all from one state of the tenant.
+    pub fn finish(&mut self) -> Option<Changes> {
+        self.known.trim();
+        let (base, version) = (self.known.stamp, self.seed.cast_signed());
+        let entries = mem::take(&mut self.entries);
+        let versions = Vec::with_capacity(self.slots.len());
+        let mut changes = Changes { base, version, versions, deadline: self.deadline, entries, ..Changes::default() };
+        self.index.clear();
+        for slot in self.slots.drain(..) {
+            let after = slot.add_to(&mut changes);
+            let written = after.is_some();
+            if written || !(slot.remembered || matches!(slot.stored, Stored::NotLoaded)) {
+                self.known.note(slot.key, after.unwrap_or(slot.stored), written);
             }
         }
-        self.missed_scans.iter().for_each(|scan| wants.scan(scan.clone()));
-        (!wants.is_empty()).then_some((wants, bytes))
+        if !self.torn && changes.writes_nothing() {
+            return None;
+        }
+        self.known.before = Some(base);
+        self.known.stamp = super::Stamp { version, epoch: if changes.new_epoch { version } else { base.epoch } };
+        Some(changes)
     }
+}
 
-    /// The batch's commit. `None` if it only read, and all from one state of the tenant.
-    pub fn into_changes(self) -> Option<Changes> {
-        let loaded_at = self.versions.first().copied().flatten();
-        let mut changes = Changes { loaded_at, deadline: self.deadline, entries: self.entries, ..Changes::default() };
-        for Slot { key, stored, staged, read, bounds, .. } in self.slots {
-            if bounds.is_some() || staged.delta != 0 {
-                let (low, high) = bounds.unwrap_or((i64::MIN, i64::MAX));
-                let place = staged.window_ends.map(|end| Place::new(queues::TIMERS, Some(end + KEPT_FOR)));
-                changes.counters.push(CounterChange { key: key.clone(), low, high, delta: staged.delta, place });
-            }
-            let version = if let Stored::Found(found) = &stored { Some(found.version) } else { None };
-            match staged.row {
-                Some(Some(row)) => {
-                    let write =
-                        RowWrite { key: key.clone(), value: row.to_bytes(), place: row.place(), refs: staged.refs };
-                    if version.is_some() { &mut changes.updates } else { &mut changes.inserts }.push(write);
-                }
-                Some(None) => changes.deletes.push(key.clone()),
-                None => {}
-            }
-            if read {
-                changes.versions.push((key, version));
-            }
+impl Slot {
+    /// Adds the slot's guards and its write, and gives what it will hold if it has one.
+    fn add_to(&self, changes: &mut Changes) -> Option<Stored> {
+        let (key, staged) = (|| Arc::clone(&self.key), &self.staged);
+        let found = if let Stored::Found { version, .. } = self.stored { Some(version) } else { None };
+        if self.read {
+            changes.versions.push((key(), found));
         }
-        let one_state = self.versions.iter().all(|version| *version == loaded_at);
-        (!(one_state && changes.writes_nothing())).then_some(changes)
+        if self.bounds.is_some() || staged.delta != 0 {
+            let (low, high) = self.bounds.unwrap_or((i64::MIN, i64::MAX));
+            let place = staged.window_ends.map(|end| Place::new(queues::TIMERS, Some(end + KEPT_FOR)));
+            changes.counters.push(CounterChange { key: key(), low, high, delta: staged.delta, place });
+        }
+
+        let mut after = staged.row.as_ref().map(|row| {
+            // Runs start all the time, and no gate remembers that one was absent.
+            let new_run = found.is_none() && row.is_some() && self.key.starts_with("run/");
+            changes.new_epoch |= Keep::of(&self.key) == Keep::Standing && !new_run;
+            let Some(row) = row else {
+                changes.deletes.push(key());
+                return Stored::Absent;
+            };
+            let write = RowWrite { key: key(), value: row.to_bytes(), place: row.place() };
+            let size = write.value.len();
+            if found.is_some() { &mut changes.updates } else { &mut changes.inserts }.push(write);
+            Stored::Found { version: changes.version, amount: 0, size, value: Value::Decoded(Arc::clone(row)) }
+        });
+        if staged.delta != 0 {
+            let amount = after.as_ref().unwrap_or(&self.stored).amount().unwrap_or(0).saturating_add(staged.delta);
+            after = Some(Stored::Found { version: 0, amount, size: 0, value: Value::Withheld });
+        }
+        after
     }
 }

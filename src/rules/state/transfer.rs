@@ -1,5 +1,7 @@
 //! What passes between rules and a store: a load's request and answer, and a commit.
 
+use std::sync::Arc;
+
 use super::{Key, Place};
 use crate::model::Time;
 
@@ -26,7 +28,7 @@ impl Scan {
     }
 }
 
-/// What to load. A store also returns the rows that these refer to.
+/// What to load.
 #[derive(Clone, Debug, Default)]
 pub struct Wants {
     pub keys: Vec<String>,
@@ -63,30 +65,37 @@ pub struct Found {
     pub value: Option<Vec<u8>>,
 }
 
+/// Names one state of a tenant. Both parts are 0 where there is no such tenant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    /// The version of the latest commit.
+    pub version: i64,
+    /// The version of the latest commit that changed a standing row.
+    pub epoch: i64,
+}
+
 /// The answer to one load, all from one instant.
 #[derive(Debug, Default)]
 pub struct Loaded {
     pub now: Time,
-    /// The version of the tenant's latest commit. `None` if there is no such tenant.
-    pub version: Option<i64>,
-    pub rows: Vec<(String, Option<Found>)>,
-    /// For each scan, the times and keys that it met.
-    pub scans: Vec<Vec<(Time, String)>>,
+    pub stamp: Stamp,
+    /// For each key that was wanted, its row.
+    pub rows: Vec<Option<Found>>,
+    /// For each scan, the times, keys and rows that it met, in any order.
+    pub scans: Vec<Vec<(Time, String, Found)>>,
 }
 
 #[derive(Debug)]
 pub struct RowWrite {
-    pub key: String,
+    pub key: Arc<str>,
     pub value: Vec<u8>,
     pub place: Option<Place>,
-    /// `None` keeps what the row refers to.
-    pub refs: Option<String>,
 }
 
 /// A guard that a counter is within `low..=high`, and then an amount to add to it.
 #[derive(Debug)]
 pub struct CounterChange {
-    pub key: String,
+    pub key: Arc<str>,
     pub low: i64,
     pub high: i64,
     pub delta: i64,
@@ -96,18 +105,35 @@ pub struct CounterChange {
 /// A batch's guards and writes. A store makes all the writes if every guard holds, and otherwise none.
 #[derive(Debug, Default)]
 pub struct Changes {
-    /// The tenant's version at the first load. While it stands, the guards on rows and counters can't have failed.
-    pub loaded_at: Option<i64>,
+    /// The state that the batch was decided on. While it stands, the guards on rows and counters can't have failed.
+    pub base: Stamp,
+    /// The version to give the rows that are written.
+    pub version: i64,
+    /// Whether that is also the tenant's new epoch.
+    pub new_epoch: bool,
     /// The version of each row that was read, or `None` for one that was absent.
-    pub versions: Vec<(String, Option<i64>)>,
+    pub versions: Vec<(Arc<str>, Option<i64>)>,
     /// Some decision would be different from this time on.
     pub deadline: Option<Time>,
     pub counters: Vec<CounterChange>,
     pub inserts: Vec<RowWrite>,
     pub updates: Vec<RowWrite>,
-    pub deletes: Vec<String>,
+    pub deletes: Vec<Arc<str>>,
     /// Encoded log entries.
     pub entries: Vec<Vec<u8>>,
+}
+
+/// How a commit went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Landing {
+    /// A guard failed, and nothing was written.
+    Refused,
+    /// It directly followed its base.
+    Alone,
+    /// Other gates had committed since its base.
+    AfterOthers,
+    /// Other gates had committed since its base, and changed standing rows that it didn't read.
+    InNewEpoch,
 }
 
 impl Changes {

@@ -1,15 +1,15 @@
 //! One command's access to its batch's snapshot.
 //!
 //! A read of something that isn't loaded gives "absent" and is noted. The command may carry on to find what else it
-//! lacks: the engine throws the whole pass away, loads what was missed, and runs the batch again.
+//! lacks: what it did is then taken back, and the engine runs it again once it has loaded what was missed.
 
 use std::{any::Any, sync::Arc};
 
 use prost::Message;
 
 use super::{
-    Found, Key, Library, Row, Scan, Snapshot, keys,
-    snapshot::{Staged, Stored},
+    Key, Library, Row, Scan, Snapshot, keys,
+    snapshot::{Staged, Stored, Value},
 };
 use crate::{
     model::{Error, Result, Time},
@@ -27,24 +27,36 @@ pub struct Tx<'a> {
     snapshot: &'a mut Snapshot,
     undo: Vec<(usize, Staged)>,
     entries_before: usize,
-    reads: Vec<usize>,
+    missed: bool,
     corrupt: Option<String>,
 }
 
 impl<'a> Tx<'a> {
     pub fn new(tenant: &'a str, keys: &'a Keys, library: &'a Library, snapshot: &'a mut Snapshot) -> Self {
-        let (undo, reads, entries_before) = (Vec::with_capacity(8), Vec::with_capacity(32), snapshot.entries.len());
-        Self { tenant, keys, library, actor: String::new(), snapshot, undo, entries_before, reads, corrupt: None }
+        let (undo, entries_before) = (Vec::with_capacity(8), snapshot.entries.len());
+        Self {
+            tenant,
+            keys,
+            library,
+            actor: String::new(),
+            snapshot,
+            undo,
+            entries_before,
+            missed: false,
+            corrupt: None,
+        }
     }
 
-    /// Keeps the command's writes if it succeeded, and takes them back if not. What it read stays guarded either way.
-    pub fn finish<T>(mut self, result: Result<T>) -> Result<T> {
+    /// Keeps the command's writes only if it succeeded. What it read stays guarded either way.
+    ///
+    /// `None` if it missed something, and has to run again.
+    pub fn finish<T>(mut self, result: Result<T>) -> Option<Result<T>> {
         let result =
             self.corrupt.take().map_or(result, |key| Err(Error::internal(format!("the row {key} is corrupt"))));
-        if result.is_err() {
+        if self.missed || result.is_err() {
             self.take_back();
         }
-        result
+        (!self.missed).then_some(result)
     }
 
     /// Takes back all that the command has written and logged.
@@ -57,7 +69,7 @@ impl<'a> Tx<'a> {
 
     /// Stops a command before costly work that would be thrown away.
     pub fn loaded(&self) -> Result<()> {
-        if self.snapshot.incomplete { Err(Error::internal("a pass with rows missing was used")) } else { Ok(()) }
+        if self.missed { Err(Error::internal("a result with rows missing was used")) } else { Ok(()) }
     }
 
     /// The database's clock. Compare it through [`Tx::before`] wherever a later time would decide otherwise.
@@ -85,25 +97,27 @@ impl<'a> Tx<'a> {
 
     pub fn get<R: Row>(&mut self, key: &Key<R>) -> Option<Arc<R>> {
         let position = self.snapshot.position(key.as_str());
-        self.reads.push(position);
         let slot = self.snapshot.slot(position);
-        let row = match (&slot.staged.row, &slot.stored) {
+        let row = match (&slot.staged.row, &mut slot.stored) {
             (Some(staged), _) => staged.clone(),
+            (None, Stored::NotLoaded | Stored::Found { value: Value::Withheld, .. }) => return self.miss(position),
             (None, Stored::Absent) => {
                 slot.read = true;
                 None
             }
-            (None, Stored::Found(Found { value: Some(bytes), .. })) => {
+            (None, Stored::Found { value, .. }) => {
                 slot.read = true;
-                if slot.decoded.is_none() {
-                    slot.decoded = R::from_bytes(bytes).map(|row| Arc::new(row) as Arc<dyn Row>);
+                if let Value::Encoded(bytes) = value
+                    && let Some(row) = R::from_bytes(bytes)
+                {
+                    *value = Value::Decoded(Arc::new(row));
                 }
-                if slot.decoded.is_none() {
-                    self.corrupt = Some(slot.key.clone());
-                }
-                slot.decoded.clone()
+                let Value::Decoded(row) = value else {
+                    self.corrupt = Some(slot.key.to_string());
+                    return None;
+                };
+                Some(Arc::clone(row))
             }
-            (None, _) => return self.miss(position),
         };
         (row? as Arc<dyn Any + Send + Sync>).downcast().ok()
     }
@@ -116,12 +130,12 @@ impl<'a> Tx<'a> {
     /// Whether the row is stored with more than `bytes`, found without loading it if so.
     pub fn is_larger<R>(&mut self, key: &Key<R>, bytes: usize) -> bool {
         let position = self.snapshot.position(key.as_str());
-        matches!(&self.snapshot.slot(position).stored, Stored::Found(found) if found.size > bytes)
+        matches!(self.snapshot.slot(position).stored, Stored::Found { size, .. } if size > bytes)
     }
 
     fn miss<T>(&mut self, position: usize) -> Option<T> {
-        self.snapshot.slot(position).missed = true;
-        self.snapshot.incomplete = true;
+        self.snapshot.missed.push(position);
+        self.missed = true;
         None
     }
 
@@ -130,7 +144,7 @@ impl<'a> Tx<'a> {
         let loaded = self.snapshot.scans.iter().find(|(other, _)| other.starts_as(scan) && other.limit >= scan.limit);
         loaded.map(|(_, keys)| keys.clone()).unwrap_or_else(|| {
             self.snapshot.missed_scans.push(scan.clone());
-            self.snapshot.incomplete = true;
+            self.missed = true;
             Vec::new()
         })
     }
@@ -167,43 +181,12 @@ impl<'a> Tx<'a> {
         self.stage(key.as_str()).row = Some(None);
     }
 
-    /// Starts the list of reads that [`Tx::link`] uses.
-    pub fn forget_reads(&mut self) {
-        self.reads.clear();
-    }
-
-    /// Adds a key to the list of reads without loading it.
-    pub fn mention<R>(&mut self, key: &Key<R>) {
-        self.reads.push(self.snapshot.position(key.as_str()));
-    }
-
-    /// Has a row that was just written refer to all that this command has read since [`Tx::forget_reads`], so that
-    /// the next command on it finds them in its first load.
-    pub fn link<R>(&mut self, key: &Key<R>) {
-        self.reads.sort_unstable();
-        self.reads.dedup();
-        let read = self.reads.iter().filter_map(|position| self.snapshot.slots.get(*position));
-        let keys: Vec<&str> = read.map(|slot| slot.key.as_str()).filter(|read| *read != key.as_str()).collect();
-        let refs = keys.join("\n");
-        self.stage(key.as_str()).refs = Some(refs);
-    }
-
-    /// Has a row that was just written refer to nothing.
-    pub fn unlink<R>(&mut self, key: &Key<R>) {
-        self.stage(key.as_str()).refs = Some(String::new());
-    }
-
     /// A counter's amount. The batch commits only if the amount is still on the same side of `most`.
     pub fn counter(&mut self, key: &str, most: i64) -> i64 {
         let position = self.snapshot.position(key);
-        self.reads.push(position);
         let slot = self.snapshot.slot(position);
-        let stored = match &slot.stored {
-            Stored::Found(found) => found.amount,
-            Stored::Absent => 0,
-            Stored::NotLoaded => return self.miss(position).unwrap_or(0),
-        };
-        let edge = most.saturating_sub(slot.staged.delta);
+        let Some(stored) = slot.stored.amount() else { return self.miss(position).unwrap_or(0) };
+        let edge = if most == i64::MAX { most } else { most.saturating_sub(slot.staged.delta) };
         let (low, high) = slot.bounds.unwrap_or((i64::MIN, i64::MAX));
         slot.bounds = Some(if stored <= edge { (low, high.min(edge)) } else { (low.max(edge + 1), high) });
         stored.saturating_add(slot.staged.delta)
@@ -211,6 +194,11 @@ impl<'a> Tx<'a> {
 
     /// Moves a charge's counter, whatever it holds.
     pub fn add(&mut self, charge: &Charge, amount: i64) {
+        if amount == 0 {
+            return;
+        }
+        // The next batch may build on the sum before it is committed, so the amount has to be loaded.
+        self.counter(&charge.counter, i64::MAX);
         let staged = self.stage(&charge.counter);
         staged.delta = staged.delta.saturating_add(amount);
         staged.window_ends = charge.resets_at;
@@ -233,11 +221,8 @@ impl<'a> Tx<'a> {
         self.get(&keys::tenant()).unwrap_or_default()
     }
 
-    /// Reads an immutable row without making it one that [`Tx::link`] refers to: it is in the library next time.
     fn source<R: Row + Clone>(&mut self, key: &Key<R>) -> Result<R> {
-        let row = self.copy(key);
-        self.reads.pop();
-        row.ok_or_else(|| Error::internal(format!("the row {} is missing", key.as_str())))
+        self.copy(key).ok_or_else(|| Error::internal(format!("the row {} is missing", key.as_str())))
     }
 
     pub fn tool(&mut self, revision: &str) -> Result<Arc<Tool>> {

@@ -41,7 +41,7 @@ impl Made {
         let url = postgres().create_database().unwrap();
         let sql = PgPool::connect(&url).await.unwrap();
         sqlx::migrate!().run(&sql).await.unwrap();
-        sqlx::query("insert into tenants values ($1, 0, 0, now())").bind(TENANT).execute(&sql).await.unwrap();
+        sqlx::query("insert into tenants values ($1, 0, 0, 0, now())").bind(TENANT).execute(&sql).await.unwrap();
         Self { log: Log::open(&url, 4).unwrap(), sql, size: 0 }
     }
 

@@ -61,7 +61,7 @@ async fn arguments_or_pins_that_were_altered_are_never_dispatched() {
 async fn a_corrupt_row_fails_its_own_call_and_is_never_taken_for_absent() {
     let shop = Shop::open(World::new().await, waived(), json!({})).await;
     shop.disable(pb::SwitchScope::Tool, "pay").await;
-    sqlx::query(r"update state set value = '\xff' where key = 'switch/tool/pay'")
+    sqlx::raw_sql(r"update state set value = '\xff' where key = 'switch/tool/pay'; update tenants set epoch = 1")
         .execute(&mut shop.sql().await)
         .await
         .unwrap();

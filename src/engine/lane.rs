@@ -1,0 +1,100 @@
+//! The task that works through one tenant's commands.
+//!
+//! One batch commits at a time. While it does, the next is loaded and decided on the state that it will leave. That
+//! work is thrown away unless the commit lands with no other gate's before it.
+
+use std::sync::Arc;
+
+use tokio::task::JoinHandle;
+
+use super::{
+    Engine,
+    batch::{Batch, Setback},
+};
+use crate::{
+    rules::state::{Changes, Known, Landing, Snapshot},
+    store::Session,
+};
+
+type Flight = JoinHandle<Result<Landing, (Batch, Setback)>>;
+
+pub(super) struct Lane {
+    engine: Arc<Engine>,
+    tenant: Arc<str>,
+    snapshot: Snapshot,
+    /// The commit under way.
+    flight: Option<Flight>,
+    /// Batches to try again before any new one, the next at the end.
+    backlog: Vec<Batch>,
+}
+
+impl Lane {
+    pub fn new(engine: Arc<Engine>, tenant: &str, known: Known) -> Self {
+        Self { engine, tenant: tenant.into(), snapshot: Snapshot::new(known), flight: None, backlog: Vec::new() }
+    }
+
+    /// Runs until nothing is waiting.
+    pub async fn run(mut self) {
+        loop {
+            if !self.snapshot.known.is_alone() || !self.backlog.is_empty() {
+                self.land().await;
+            }
+            match self.backlog.pop().or_else(|| self.engine.next_batch(&self.tenant)) {
+                Some(batch) => self.work(batch).await,
+                None if self.flight.is_some() => drop(self.land().await),
+                None if self.engine.close(&self.tenant, &mut self.snapshot.known) => return,
+                None => {}
+            }
+        }
+    }
+
+    async fn work(&mut self, mut batch: Batch) {
+        batch.back_off().await;
+        let decided = batch.decide(&self.engine, &self.tenant, &mut self.snapshot).await;
+        let waiting = self.backlog.len();
+        let session = match (self.land().await, decided) {
+            (true, Ok(session)) => session,
+            (true, Err(setback)) => return batch.recover(setback, &mut self.backlog),
+            // Behind the batch that failed to land, if that is to be tried again.
+            (false, _) => return self.backlog.insert(waiting, batch),
+        };
+        match self.snapshot.finish() {
+            Some(changes) => {
+                self.flight = Some(tokio::spawn(commit(session, Arc::clone(&self.tenant), changes, batch)))
+            }
+            None => batch.reply(&Ok(())),
+        }
+    }
+
+    /// Waits for the commit under way. False if the tenant is not as that commit was expected to leave it.
+    async fn land(&mut self) -> bool {
+        let Some(flight) = self.flight.take() else { return true };
+        let landing = match flight.await {
+            Ok(Ok(landing)) => Some(landing),
+            Ok(Err((batch, setback))) => {
+                batch.recover(setback, &mut self.backlog);
+                None
+            }
+            Err(_) => None,
+        };
+        self.snapshot.known.land(landing);
+        landing == Some(Landing::Alone)
+    }
+}
+
+/// A task of its own, so that the replies don't wait for the next batch to be decided.
+async fn commit(
+    mut session: Session,
+    tenant: Arc<str>,
+    changes: Changes,
+    batch: Batch,
+) -> Result<Landing, (Batch, Setback)> {
+    match session.commit(&tenant, changes).await {
+        Ok(Landing::Refused) => Err((batch, Setback::Stale)),
+        Ok(landing) => {
+            batch.reply(&Ok(()));
+            Ok(landing)
+        }
+        Err(error) => Err((batch, Setback::Failed(error))),
+    }
+}

@@ -1,0 +1,129 @@
+//! What a gate remembers of a tenant from one batch to the next.
+//!
+//! Nothing here is trusted for its age. Each batch's first load reads the tenant's [`Stamp`], and whatever that doesn't
+//! vouch for is forgotten before any command sees it. A remembered row is then guarded like a loaded one.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{
+    Landing, Stamp,
+    snapshot::{Stored, Value},
+};
+
+/// Past this, a tenant's rows are forgotten and the busy ones loaded again.
+const MOST_BYTES: usize = 24 << 20;
+
+/// How long a kind of row can be remembered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keep {
+    /// Read by many calls and seldom written: for as long as the tenant's epoch stands.
+    Standing,
+    /// Until another gate commits.
+    Counter,
+    /// It belongs to one call: only while the commit that writes it is under way.
+    InFlight,
+}
+
+impl Keep {
+    pub fn of(key: &str) -> Self {
+        match key.split_once('/').map_or(key, |(kind, _)| kind) {
+            "tenant" | "tool" | "switch" | "token" | "principal" | "delegation" | "run" | "fact" => Self::Standing,
+            "counter" => Self::Counter,
+            _ => Self::InFlight,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Known {
+    /// The state that the rows are of, once the commit under way has landed.
+    pub(super) stamp: Stamp,
+    /// While a commit is under way: the state that a load may still see.
+    pub(super) before: Option<Stamp>,
+    /// No other gate was seen to commit since this one's last batch.
+    alone: bool,
+    standing: HashMap<Arc<str>, Stored>,
+    counters: HashMap<Arc<str>, Stored>,
+    in_flight: HashMap<Arc<str>, Stored>,
+    standing_bytes: usize,
+}
+
+impl Known {
+    pub(super) fn get(&self, key: &str) -> Option<(&Arc<str>, &Stored)> {
+        let lasting = match Keep::of(key) {
+            Keep::Standing => self.standing.get_key_value(key),
+            Keep::Counter => self.counters.get_key_value(key),
+            Keep::InFlight => None,
+        };
+        lasting.or_else(|| self.in_flight.get_key_value(key))
+    }
+
+    /// Notes what a key holds at [`Known::stamp`].
+    pub(super) fn note(&mut self, key: Arc<str>, stored: Stored, written: bool) {
+        let size = match &stored {
+            Stored::Found { value: Value::Decoded(_), size, .. } => Some(*size),
+            // Nearly every switch is absent. Other keys that are may be anything that a caller made up.
+            Stored::Absent if key.starts_with("switch/") => Some(0),
+            _ => None,
+        };
+        match (Keep::of(&key), size) {
+            (Keep::Counter, _) => drop(self.counters.insert(key, stored)),
+            (Keep::Standing, Some(size)) => {
+                // A decoded row takes a few times its encoded size.
+                let weight = 300 + key.len() + 3 * size;
+                self.standing_bytes += if self.standing.insert(key, stored).is_none() { weight } else { 0 };
+            }
+            _ if written => {
+                self.standing.remove(&key);
+                self.in_flight.insert(key, stored);
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether a load that saw `stamp` saw no commit but this gate's.
+    pub(super) fn accounts_for(&self, stamp: Stamp) -> bool {
+        stamp == self.stamp || Some(stamp) == self.before
+    }
+
+    /// Forgets whatever may not be so at `stamp`. No commit is under way.
+    pub(super) fn move_to(&mut self, stamp: Stamp) {
+        self.alone = stamp == self.stamp;
+        if stamp.epoch != self.stamp.epoch {
+            *self = Self::default();
+        } else if !self.alone {
+            self.counters.clear();
+        }
+        self.stamp = stamp;
+    }
+
+    /// Ends the commit under way. `None` is one that failed, or whose outcome is unknown.
+    pub fn land(&mut self, landing: Option<Landing>) {
+        match landing {
+            Some(Landing::Alone) => {}
+            Some(Landing::AfterOthers) => (self.alone, self.counters) = Default::default(),
+            Some(Landing::InNewEpoch | Landing::Refused) | None => *self = Self::default(),
+        }
+        self.before = None;
+        self.in_flight.clear();
+    }
+
+    /// Keeps within the bound on memory. No commit is under way.
+    pub(super) fn trim(&mut self) {
+        if self.bytes() > MOST_BYTES {
+            *self = Self { stamp: self.stamp, alone: self.alone, ..Self::default() };
+        }
+    }
+
+    /// Whether it is worth deciding a batch before the last one has committed.
+    pub fn is_alone(&self) -> bool {
+        self.alone
+    }
+
+    /// An estimate.
+    pub fn bytes(&self) -> usize {
+        self.standing_bytes + 200 * self.counters.len()
+    }
+}
