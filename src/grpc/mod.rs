@@ -37,6 +37,8 @@ use crate::{
 
 /// How long calls in flight get to finish after a shutdown. A silent peer can't hold it up for longer.
 const DRAIN: Duration = Duration::from_secs(5);
+/// Calls in flight on one connection.
+const STREAMS: u32 = 1024;
 
 pub async fn serve(service: Service, listener: TcpListener, shutdown: CancellationToken) -> Result<()> {
     serve_on(service, TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown).await
@@ -82,7 +84,10 @@ where
     // A gRPC call is routed before any of this, and passes through none of it.
     let web = inbox::router(service, shutdown.clone()).merge(http::router(rpcs.clone())?);
     let routes = rpcs.into_axum_router().fallback_service(web.layer(middleware::from_fn(unknown_rpc)));
-    let server = (Server::builder().max_concurrent_streams(1024).accept_http1(true).add_routes(routes.into()))
+    let server = (Server::builder().max_concurrent_streams(STREAMS).accept_http1(true))
+        // By default, a score of calls cancelled at once closes the connection under all the others.
+        .http2_max_pending_accept_reset_streams(Some(STREAMS as usize))
+        .add_routes(routes.into())
         .serve_with_incoming_shutdown(incoming, shutdown.cancelled());
     let deadline = async {
         shutdown.cancelled().await;
