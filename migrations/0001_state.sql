@@ -24,7 +24,7 @@ create table state (
     value bytea not null,
     constraint state_key primary key (tenant, key),
     constraint state_queue_has_due check ((queue is null) = (due is null))
-) with (fillfactor = 70);
+) with (fillfactor = 85);
 
 create index state_queue on state (tenant, queue, due, key) where queue is not null;
 
@@ -37,6 +37,10 @@ create table log (
     entry bytea not null,
     constraint log_order primary key (tenant, seq)
 );
+
+-- No plan depends on these, and sampling them is most of the cost of ANALYZE.
+alter table state alter value set statistics 0, alter key set statistics 0;
+alter table log alter entry set statistics 0;
 
 -- Each attempt with the bytes that it is given, for people who look into the database.
 create view outbox as
@@ -53,6 +57,7 @@ where attempt.key like 'attempt/%';
 
 -- Commits one batch. It gives 0 if a guard failed and nothing was written. Otherwise it gives 1 if the batch directly
 -- followed the state that it was decided on, 2 if others came between, and 3 if they also began a new epoch.
+-- With no `read_keys`, only 0 and 1 are possible.
 --
 -- The tenant's lock comes first, in a statement of its own. At READ COMMITTED each later statement of a volatile
 -- function takes a new snapshot, so the guards see whatever committed during the wait. No rule is restated here.
@@ -86,7 +91,7 @@ begin
         else 1
     end;
     if landing > 1 then
-        if exists (
+        if read_keys is null or exists (
             select from unnest(read_keys, read_versions) guard (key, version)
             where guard.version is distinct from
                 (select version from state where tenant = the_tenant and key = guard.key)

@@ -101,8 +101,23 @@ enum Command {
     },
 }
 
-#[tokio::main]
-pub async fn main() -> ExitCode {
+/// Half the cores, unless `TOKIO_WORKER_THREADS` says otherwise. A tenant's batches are decided one at a time, and a
+/// gate usually shares its machine with a database or a worker: more threads mostly pass memory between cores.
+pub fn main() -> ExitCode {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        runtime.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)));
+    }
+    match runtime.enable_all().build() {
+        Ok(runtime) => runtime.block_on(run()),
+        Err(error) => {
+            eprintln!("error: can't start: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run() -> ExitCode {
     let Cli { context, command } = Cli::parse();
     let result = match command {
         Command::Demo => demo::run(&context).await,

@@ -23,14 +23,13 @@ use anyhow::{Context, Result, bail};
 use cluster::{Cluster, USER};
 pub use files::{kept, occupy, write_private};
 
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 8] = [
     "listen_addresses=127.0.0.1",
     "unix_socket_directories=",
     "max_connections=300",
     "shared_buffers=256MB",
     "max_wal_size=4GB",
     "checkpoint_timeout=15min",
-    "autovacuum_naptime=10s",
     "jit=off",
     // A failed statement's text is not to outlive it in the log.
     "log_min_error_statement=panic",

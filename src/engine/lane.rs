@@ -1,7 +1,7 @@
 //! The task that works through one tenant's commands.
 //!
-//! One batch commits at a time. While it does, the next is loaded and decided on the state that it will leave. That
-//! work is thrown away unless the commit lands with no other gate's before it.
+//! One batch commits at a time. A gate that is alone doesn't wait for that: it decides the next batch on the state that
+//! the commit will leave, and sends it to queue at the tenant's lock. The store refuses it unless it finds that state.
 
 use std::sync::Arc;
 
@@ -51,34 +51,36 @@ impl Lane {
     async fn work(&mut self, mut batch: Batch) {
         batch.back_off().await;
         let decided = batch.decide(&self.engine, &self.tenant, &mut self.snapshot).await;
-        let waiting = self.backlog.len();
-        let session = match (self.land().await, decided) {
-            (true, Ok(session)) => session,
-            (true, Err(setback)) => return batch.recover(setback, &mut self.backlog),
-            // Behind the batch that failed to land, if that is to be tried again.
-            (false, _) => return self.backlog.insert(waiting, batch),
-        };
-        match self.snapshot.finish() {
-            Some(changes) => {
-                self.flight = Some(tokio::spawn(commit(session, Arc::clone(&self.tenant), changes, batch)))
+        let session = match decided {
+            Ok(session) => session,
+            Err(setback) => {
+                self.land().await;
+                return batch.recover(setback, &mut self.backlog);
             }
-            None => batch.reply(&Ok(())),
+        };
+        let Some(changes) = self.snapshot.finish() else {
+            // What it read is so only if the commit under way lands.
+            return if self.land().await { batch.reply(&Ok(())) } else { self.backlog.push(batch) };
+        };
+        let flight = tokio::spawn(commit(session, Arc::clone(&self.tenant), changes, batch));
+        if let Some(earlier) = self.flight.replace(flight)
+            && self.await_flight(earlier).await.is_none()
+        {
+            self.land().await;
         }
     }
 
     /// Waits for the commit under way. False if the tenant is not as that commit was expected to leave it.
     async fn land(&mut self) -> bool {
         let Some(flight) = self.flight.take() else { return true };
-        let landing = match flight.await {
-            Ok(Ok(landing)) => Some(landing),
-            Ok(Err((batch, setback))) => {
-                batch.recover(setback, &mut self.backlog);
-                None
-            }
-            Err(_) => None,
-        };
+        let landing = self.await_flight(flight).await;
         self.snapshot.known.land(landing);
         landing == Some(Landing::Alone)
+    }
+
+    /// `None` if it did not commit, or may not have.
+    async fn await_flight(&mut self, flight: Flight) -> Option<Landing> {
+        flight.await.ok()?.map_err(|(batch, setback)| batch.recover(setback, &mut self.backlog)).ok()
     }
 }
 

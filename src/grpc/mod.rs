@@ -1,6 +1,7 @@
 //! The gRPC server. It carries requests to the service, and does nothing else.
 
 mod audit;
+mod gathered;
 mod unary;
 
 use std::time::Duration;
@@ -14,7 +15,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpListener,
 };
-use tokio_stream::Stream;
+use tokio_stream::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
 use tonic::{
     Status,
@@ -41,7 +42,8 @@ const DRAIN: Duration = Duration::from_secs(5);
 const STREAMS: u32 = 1024;
 
 pub async fn serve(service: Service, listener: TcpListener, shutdown: CancellationToken) -> Result<()> {
-    serve_on(service, TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown).await
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    serve_on(service, incoming.map(|stream| stream.map(gathered::Gathered::new)), shutdown).await
 }
 
 /// A gRPC client that asks for a service that isn't here gets a status, not a page.

@@ -43,7 +43,8 @@ impl Tenant {
     fn holds(&self, changes: &Changes) -> bool {
         let version = |key: &str| self.rows.get(key).map(|row| row.version);
         let amount = |key: &str| self.rows.get(key).map_or(0, |row| row.amount);
-        changes.versions.iter().all(|(key, read)| version(key) == *read)
+        let unchanged = |versions: &Vec<(Arc<str>, _)>| versions.iter().all(|(key, read)| version(key) == *read);
+        changes.versions.as_ref().map_or(self.stamp == changes.base, unchanged)
             && changes.counters.iter().all(|counter| (counter.low..=counter.high).contains(&amount(&counter.key)))
     }
 }

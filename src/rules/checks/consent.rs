@@ -1,7 +1,5 @@
 //! If the call needs consent, does it have a live receipt from people who may give it?
 
-use std::collections::BTreeMap;
-
 use super::{Inquiry, identity, policy};
 use crate::{
     pb::{Case, Choice, Delegation, Intent, Principal, Question, QuestionState, Reason, Requirement, Run, Stage},
@@ -23,9 +21,11 @@ pub(super) fn check(inquiry: &mut Inquiry) {
         QuestionState::Confirmed => confirmed(inquiry, question),
     }
 
-    let interrupted =
-        |(name, generation): (String, u32)| intent.authority.get(&name).is_some_and(|it| *it != generation);
-    let died = intent.died_of() != Reason::Unspecified || authority(case).into_iter().any(interrupted);
+    let interrupted = |(kind, id, generation): (&str, &str, u32)| {
+        let pinned = intent.authority.iter().find(|(name, _)| name.split_once('/') == Some((kind, id)));
+        pinned.is_some_and(|(_, pinned)| *pinned != generation)
+    };
+    let died = intent.died_of() != Reason::Unspecified || authority(case).any(interrupted);
     // While what ended the consent is still among the reasons, saying so twice adds nothing.
     if died && inquiry.result.fatal_among(|reason| reason != Reason::ConsentExpired).is_none() {
         inquiry.deny(Reason::ConsentDead);
@@ -87,12 +87,11 @@ fn contract_requirement(inquiry: &mut Inquiry) -> Option<Requirement> {
     Some(Requirement { role, quorum: rule.quorum.max(1), independent: rule.independent, expires: rule.expires })
 }
 
-/// The generation of everyone and every link that the call's authority passes through.
-pub fn authority(case: &Case) -> BTreeMap<String, u32> {
-    let panel = Panel::of(case);
-    let members = case.principals.iter().filter(|it| it.id == case.run().requester || panel.acts(&it.id));
-    let principals = members.map(|principal| (format!("principal/{}", principal.id), principal.generation));
-    principals.chain(case.chain.iter().map(|link| (format!("delegation/{}", link.id), link.generation))).collect()
+/// The kind, id and generation of everyone and every link that the call's authority passes through.
+pub fn authority(case: &Case) -> impl Iterator<Item = (&str, &str, u32)> {
+    let members = case.principals.iter().filter(|it| it.id == case.run().requester || Panel::of(case).acts(&it.id));
+    let principals = members.map(|principal| ("principal", &*principal.id, principal.generation));
+    principals.chain(case.chain.iter().map(|link| ("delegation", &*link.id, link.generation)))
 }
 
 /// Who may answer for a call.

@@ -1,5 +1,7 @@
 //! Does a rule permit the call, with none forbidding it and none in error?
 
+use std::borrow::Cow;
+
 use super::{Inquiry, evidence::Evidence};
 use crate::{
     model::{Span, Time},
@@ -70,6 +72,9 @@ fn judge(inquiry: &mut Inquiry, evidence: &Evidence) -> Judgement {
 }
 
 /// The intent's expressions, with the derived values that a case leaves out.
-pub(super) fn evaluated(inquiry: &Inquiry) -> Evaluated {
-    Evaluated { derived: inquiry.parts.derived.to_owned(), ..inquiry.intent.evaluated().clone() }
+pub(super) fn evaluated<'a>(inquiry: &Inquiry<'a>) -> Cow<'a, Evaluated> {
+    match (inquiry.intent.evaluated(), inquiry.parts.derived) {
+        (evaluated, "") => Cow::Borrowed(evaluated),
+        (evaluated, derived) => Cow::Owned(Evaluated { derived: derived.to_owned(), ..evaluated.clone() }),
+    }
 }

@@ -118,12 +118,12 @@ impl Command for FinalGate {
                 decision_id: verdict.decision_id.clone(),
                 attempt,
                 fence: dispatch.as_ref().map_or(0, |dispatch| dispatch.fence),
-                expires_at: Some(tx.now() + REQUESTS_KEPT_FOR),
+                expires_at: (attempt == 0).then(|| tx.now() + REQUESTS_KEPT_FOR),
             };
             tx.put(&key, row);
             (verdict, dispatch)
         };
-        if verdict.reasons.iter().any(|obstacle| obstacle.reason() == Reason::NotExecutor) {
+        if self.planned.is_none() && verdict.reasons.iter().any(|obstacle| obstacle.reason() == Reason::NotExecutor) {
             digest.clear();
         }
         Ok(FinalGateResponse { intent_id, digest, decision: Some(verdict), dispatch })

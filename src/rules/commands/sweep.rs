@@ -34,7 +34,10 @@ fn sweep(tx: &mut Tx, key: String) -> Result<()> {
         "attempt" => {
             let key = Key::<Attempt>::stored(key);
             match due(tx, &key) {
-                Some(attempt) if attempt.retired_at.is_some() => tx.delete(&key),
+                Some(attempt) if attempt.retired_at.is_some() => {
+                    tx.delete(&keys::request(&attempt.token_id, &attempt.request_id));
+                    tx.delete(&key);
+                }
                 Some(attempt) => settlement::lapse(tx, &attempt.intent_id, attempt.number)?,
                 None => {}
             }

@@ -30,6 +30,7 @@ pub fn begin(tx: &mut Tx, call: &mut Call, allowed: &Allowed) -> Attempt {
         connection: call.contract().connection_name().to_owned(),
         decision_id: allowed.decision_id.to_owned(),
         token_id: allowed.case.presented().token_id.clone(),
+        request_id: allowed.case.presented().request_id.clone(),
         queued: !allowed.case.presented().executes,
         deadline: Some(now + call.contract().queue_timeout()),
         bytes: u32::try_from(allowed.arguments.len()).unwrap_or(u32::MAX),

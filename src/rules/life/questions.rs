@@ -19,7 +19,8 @@ pub fn follow(tx: &mut Tx, call: &mut Call, judged: &Judged) -> Option<Event> {
 
     if evaluation.outcome == Outcome::Pending {
         let question = intent.question.get_or_insert_with(|| {
-            intent.authority = consent::authority(&judged.case);
+            let pin = |(kind, id, generation)| (format!("{kind}/{id}"), generation);
+            intent.authority = consent::authority(&judged.case).map(pin).collect();
             let asked = evaluation.requirements.iter().filter_map(|need| need.expires).min();
             let life = asked.unwrap_or(DEFAULT_ANSWER_WITHIN);
             let life = intent.answer_within.map_or(life, |shorter| shorter.min(life));

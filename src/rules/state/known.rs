@@ -14,6 +14,8 @@ use super::{
 
 /// Past this, a tenant's rows are forgotten and the busy ones loaded again.
 const MOST_BYTES: usize = 24 << 20;
+/// After this many batches with no other gate in sight, the next is staked on there being none.
+const QUIET_BATCHES: u32 = 16;
 
 /// How long a kind of row can be remembered.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,8 +44,8 @@ pub struct Known {
     pub(super) stamp: Stamp,
     /// While a commit is under way: the state that a load may still see.
     pub(super) before: Option<Stamp>,
-    /// No other gate was seen to commit since this one's last batch.
-    alone: bool,
+    /// How many batches in a row have seen no other gate's commit.
+    quiet: u32,
     standing: HashMap<Arc<str>, Stored>,
     counters: HashMap<Arc<str>, Stored>,
     in_flight: HashMap<Arc<str>, Stored>,
@@ -90,12 +92,12 @@ impl Known {
 
     /// Forgets whatever may not be so at `stamp`. No commit is under way.
     pub(super) fn move_to(&mut self, stamp: Stamp) {
-        self.alone = stamp == self.stamp;
         if stamp.epoch != self.stamp.epoch {
             *self = Self::default();
-        } else if !self.alone {
-            self.counters.clear();
+        } else if stamp != self.stamp {
+            (self.quiet, self.counters) = Default::default();
         }
+        self.quiet = self.quiet.saturating_add(1);
         self.stamp = stamp;
     }
 
@@ -103,23 +105,25 @@ impl Known {
     pub fn land(&mut self, landing: Option<Landing>) {
         match landing {
             Some(Landing::Alone) => {}
-            Some(Landing::AfterOthers) => (self.alone, self.counters) = Default::default(),
+            Some(Landing::AfterOthers) => (self.quiet, self.counters) = Default::default(),
             Some(Landing::InNewEpoch | Landing::Refused) | None => *self = Self::default(),
         }
         self.before = None;
         self.in_flight.clear();
     }
 
-    /// Keeps within the bound on memory. No commit is under way.
-    pub(super) fn trim(&mut self) {
+    /// Makes room for a new commit's rows. No load follows until the commit before it has landed.
+    pub(super) fn turn_over(&mut self) {
+        self.in_flight.clear();
         if self.bytes() > MOST_BYTES {
-            *self = Self { stamp: self.stamp, alone: self.alone, ..Self::default() };
+            *self = Self { stamp: self.stamp, quiet: self.quiet, ..Self::default() };
         }
     }
 
-    /// Whether it is worth deciding a batch before the last one has committed.
+    /// Whether this seems to be the tenant's only gate. Its commits then send no guards on rows, and are refused if
+    /// any other came between; in return, each can be decided and sent while the last is still under way.
     pub fn is_alone(&self) -> bool {
-        self.alone
+        self.quiet >= QUIET_BATCHES
     }
 
     /// An estimate.

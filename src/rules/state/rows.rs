@@ -167,7 +167,7 @@ rows! {
     pb::BudgetIncrease => |increase| increase.granted.is_none().then(|| Place::new(queues::INCREASES, None)),
     pb::HeldTool => |held| Some(Place::new(queues::HELD, held.declared_at)),
     pb::Intent => |intent| intent.open_question().map(|question| Place::new(queues::QUESTIONS, question.expires_at)),
-    pb::RequestRow => |request| Some(Place::new(queues::TIMERS, request.expires_at)),
+    pb::RequestRow => |request| request.expires_at.map(|at| Place::new(queues::TIMERS, Some(at))),
     pb::Switch => |switch| (switch.disabled || switch.unhealthy).then(|| Place::new(queues::SWITCHES, None)),
     pb::TimerRow => |timer| Some(Place::new(queues::TIMERS, timer.at)),
     pb::TokenRow => |row| row.token.as_ref().and_then(|token| match row.temporary {

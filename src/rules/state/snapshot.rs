@@ -171,14 +171,14 @@ impl Snapshot {
         (wants, bytes)
     }
 
-    /// Ends the batch, once any earlier commit has landed, and remembers its rows as its own commit will leave them.
+    /// Ends the batch, and remembers its rows as its own commit will leave them.
     ///
     /// `None` if it only read, and all from one state of the tenant.
     pub fn finish(&mut self) -> Option<Changes> {
-        self.known.trim();
+        self.known.turn_over();
         let (base, version) = (self.known.stamp, self.seed.cast_signed());
         let entries = mem::take(&mut self.entries);
-        let versions = Vec::with_capacity(self.slots.len());
+        let versions = (!self.known.is_alone()).then(|| Vec::with_capacity(self.slots.len()));
         let mut changes = Changes { base, version, versions, deadline: self.deadline, entries, ..Changes::default() };
         self.index.clear();
         for slot in self.slots.drain(..) {
@@ -202,8 +202,8 @@ impl Slot {
     fn add_to(&self, changes: &mut Changes) -> Option<Stored> {
         let (key, staged) = (|| Arc::clone(&self.key), &self.staged);
         let found = if let Stored::Found { version, .. } = self.stored { Some(version) } else { None };
-        if self.read {
-            changes.versions.push((key(), found));
+        if let Some(versions) = changes.versions.as_mut().filter(|_| self.read) {
+            versions.push((key(), found));
         }
         if self.bounds.is_some() || staged.delta != 0 {
             let (low, high) = self.bounds.unwrap_or((i64::MIN, i64::MAX));

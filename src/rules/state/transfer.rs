@@ -111,8 +111,9 @@ pub struct Changes {
     pub version: i64,
     /// Whether that is also the tenant's new epoch.
     pub new_epoch: bool,
-    /// The version of each row that was read, or `None` for one that was absent.
-    pub versions: Vec<(Arc<str>, Option<i64>)>,
+    /// The version of each row that was read, or `None` for one that was absent. With no list, any commit since
+    /// `base` counts as a change to what was read.
+    pub versions: Option<Vec<(Arc<str>, Option<i64>)>>,
     /// Some decision would be different from this time on.
     pub deadline: Option<Time>,
     pub counters: Vec<CounterChange>,
