@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use tokio::task::JoinHandle;
+use tokio::{sync::oneshot, task::JoinHandle};
 
 use super::{
     Engine,
@@ -24,13 +24,15 @@ pub(super) struct Lane {
     snapshot: Snapshot,
     /// The commit under way.
     flight: Option<Flight>,
+    /// Tells the next commit when that one has succeeded.
+    landed: Option<oneshot::Receiver<()>>,
     /// Batches to try again before any new one, the next at the end.
     backlog: Vec<Batch>,
 }
 
 impl Lane {
     pub fn new(engine: Arc<Engine>, tenant: &str, known: Known) -> Self {
-        Self { engine, tenant: tenant.into(), snapshot: Snapshot::new(known), flight: None, backlog: Vec::new() }
+        Self { engine, tenant: tenant.into(), snapshot: Snapshot::new(known), flight: None, landed: None, backlog: Vec::new() }
     }
 
     /// Runs until nothing is waiting.
@@ -62,7 +64,9 @@ impl Lane {
             // What it read is so only if the commit under way lands.
             return if self.land().await { batch.reply(&Ok(())) } else { self.backlog.push(batch) };
         };
-        let flight = tokio::spawn(commit(session, Arc::clone(&self.tenant), changes, batch));
+        let (done, landed) = oneshot::channel();
+        let follows = self.landed.replace(landed).filter(|_| self.flight.is_some());
+        let flight = tokio::spawn(Commit { session, tenant: Arc::clone(&self.tenant), changes, follows, done }.run(batch));
         if let Some(earlier) = self.flight.replace(flight)
             && self.await_flight(earlier).await.is_none()
         {
@@ -85,18 +89,33 @@ impl Lane {
 }
 
 /// A task of its own, so that the replies don't wait for the next batch to be decided.
-async fn commit(
-    mut session: Session,
+struct Commit {
+    session: Session,
     tenant: Arc<str>,
     changes: Changes,
-    batch: Batch,
-) -> Result<Landing, (Batch, Setback)> {
-    match session.commit(&tenant, changes).await {
-        Ok(Landing::Refused) => Err((batch, Setback::Stale)),
-        Ok(landing) => {
-            batch.reply(&Ok(()));
-            Ok(landing)
+    /// The commit that it was decided on, if that was still under way.
+    follows: Option<oneshot::Receiver<()>>,
+    done: oneshot::Sender<()>,
+}
+
+impl Commit {
+    async fn run(mut self, batch: Batch) -> Result<Landing, (Batch, Setback)> {
+        let mut result = self.session.commit(&self.tenant, &self.changes).await;
+        // A small commit can reach the lock before the large one that it follows.
+        if result == Ok(Landing::Refused)
+            && let Some(earlier) = self.follows
+            && earlier.await.is_ok()
+        {
+            result = self.session.commit(&self.tenant, &self.changes).await;
         }
-        Err(error) => Err((batch, Setback::Failed(error))),
+        match result {
+            Ok(Landing::Refused) => Err((batch, Setback::Stale)),
+            Ok(landing) => {
+                let _ = self.done.send(());
+                batch.reply(&Ok(()));
+                Ok(landing)
+            }
+            Err(error) => Err((batch, Setback::Failed(error))),
+        }
     }
 }

@@ -97,31 +97,31 @@ impl Memory {
         Loaded { now: world.now, stamp: tenant.stamp, rows, scans }
     }
 
-    pub(super) fn commit(&self, name: &str, changes: Changes) -> Landing {
+    pub(super) fn commit(&self, name: &str, changes: &Changes) -> Landing {
         let mut world = self.world();
         let in_time = changes.deadline.is_none_or(|deadline| world.now < deadline);
         let tenant = world.tenants.entry(name.to_owned()).or_default();
         let landing = match tenant.stamp {
-            _ if !in_time || !tenant.holds(&changes) => return Landing::Refused,
+            _ if !in_time || !tenant.holds(changes) => return Landing::Refused,
             stamp if stamp == changes.base => Landing::Alone,
             stamp if stamp.epoch == changes.base.epoch => Landing::AfterOthers,
             _ => Landing::InNewEpoch,
         };
         let version = changes.version;
         tenant.stamp = Stamp { version, epoch: if changes.new_epoch { version } else { tenant.stamp.epoch } };
-        tenant.log.extend(changes.entries);
+        tenant.log.extend_from_slice(&changes.entries);
         for key in &changes.deletes {
             tenant.rows.remove(&**key);
         }
-        for write in changes.inserts.into_iter().chain(changes.updates) {
-            let row = Stored { version, amount: 0, value: write.value, place: write.place };
+        for write in changes.inserts.iter().chain(&changes.updates) {
+            let row = Stored { version, amount: 0, value: write.value.clone(), place: write.place.clone() };
             tenant.rows.insert(write.key.to_string(), row);
         }
-        for counter in changes.counters.into_iter().filter(|counter| counter.delta != 0) {
+        for counter in changes.counters.iter().filter(|counter| counter.delta != 0) {
             let row = tenant
                 .rows
                 .entry(counter.key.to_string())
-                .or_insert_with(|| Stored { place: counter.place, ..Stored::default() });
+                .or_insert_with(|| Stored { place: counter.place.clone(), ..Stored::default() });
             row.amount = row.amount.saturating_add(counter.delta);
         }
         landing

@@ -57,9 +57,9 @@ impl Session {
     }
 
     /// After an `Unavailable` error the outcome is unknown.
-    pub async fn commit(&mut self, tenant: &str, changes: Changes) -> Result<Landing> {
+    pub async fn commit(&mut self, tenant: &str, changes: &Changes) -> Result<Landing> {
         match self {
-            Self::Postgres(session) => session.commit(tenant, &changes).await,
+            Self::Postgres(session) => session.commit(tenant, changes).await,
             Self::Memory(memory) => Ok(memory.commit(tenant, changes)),
         }
     }

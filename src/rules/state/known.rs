@@ -50,6 +50,8 @@ pub struct Known {
     counters: HashMap<Arc<str>, Stored>,
     in_flight: HashMap<Arc<str>, Stored>,
     standing_bytes: usize,
+    /// `standing` has writes whose commit may yet fail.
+    unsettled: bool,
 }
 
 impl Known {
@@ -73,6 +75,7 @@ impl Known {
         match (Keep::of(&key), size) {
             (Keep::Counter, _) => drop(self.counters.insert(key, stored)),
             (Keep::Standing, Some(size)) => {
+                self.unsettled |= written;
                 // A decoded row takes a few times its encoded size.
                 let weight = 300 + key.len() + 3 * size;
                 self.standing_bytes += if self.standing.insert(key, stored).is_none() { weight } else { 0 };
@@ -105,10 +108,12 @@ impl Known {
     pub fn land(&mut self, landing: Option<Landing>) {
         match landing {
             Some(Landing::Alone) => {}
-            Some(Landing::AfterOthers) => (self.quiet, self.counters) = Default::default(),
-            Some(Landing::InNewEpoch | Landing::Refused) | None => *self = Self::default(),
+            Some(Landing::Refused) | None if self.unsettled => *self = Self::default(),
+            Some(Landing::InNewEpoch) => *self = Self::default(),
+            // The next load's epoch says whether the standing rows still stand.
+            Some(Landing::AfterOthers | Landing::Refused) | None => (self.quiet, self.counters) = Default::default(),
         }
-        self.before = None;
+        (self.before, self.unsettled) = (None, false);
         self.in_flight.clear();
     }
 
