@@ -2,18 +2,17 @@
 
 use std::{
     env,
-    fs::File,
-    io::{self, Read, Write},
-    path::Path,
+    io::{self, Write},
 };
 
 use anyhow::Context as _;
 use serde::Serialize;
 
-pub use crate::model::text::printable;
 use crate::{Client, pb};
-
-const FILE_BYTES: u64 = 256 << 20;
+pub use crate::{
+    manifest::files::{open, read_text},
+    model::text::printable,
+};
 
 /// Wrong usage is 2, which clap gives.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,21 +91,4 @@ pub async fn all_pages<T>(
         cursor = next;
     }
     Ok(all)
-}
-
-/// The text of a file, or of standard input for `-`, less its byte order mark.
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    (open(path)?.take(FILE_BYTES + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("can't read {}", path.display()))?;
-    anyhow::ensure!(bytes.len() as u64 <= FILE_BYTES, "{} is over the limit of {FILE_BYTES} bytes", path.display());
-    let text = str::from_utf8(&bytes).with_context(|| format!("{} is not UTF-8; save it as that", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
-pub fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
-    if path == Path::new("-") {
-        return Ok(Box::new(io::stdin()));
-    }
-    Ok(Box::new(File::open(path).with_context(|| format!("can't read {}", path.display()))?))
 }

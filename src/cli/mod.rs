@@ -35,7 +35,6 @@ use std::{
 use anyhow::{Context as _, Result};
 use clap::{Parser, Subcommand};
 use context::{Context, Exit};
-pub(crate) use context::{printable, read_text};
 
 use crate::{canonical, model::Error, pb::ErrorReason};
 

@@ -9,7 +9,7 @@ use crate::model::{Span, Time};
 
 /// A length of time, such as `90s` or `2h 30m`.
 pub fn span(text: &str) -> Result<Span> {
-    Ok(humantime::parse_duration(text)?.into())
+    Span::parse(text).filter(|span| *span >= Span::ZERO).with_context(|| format!("expected {}", Span::SPELLING))
 }
 
 /// `now`, a length of time from now, or an instant with its offset.

@@ -5,7 +5,10 @@
 
 use std::sync::Arc;
 
-use tokio::{sync::oneshot, task::JoinHandle};
+use tokio::{
+    sync::{Notify, oneshot},
+    task::JoinHandle,
+};
 
 use super::{
     Engine,
@@ -22,17 +25,26 @@ pub(super) struct Lane {
     engine: Arc<Engine>,
     tenant: Arc<str>,
     snapshot: Snapshot,
+    filled: Arc<Notify>,
     /// The commit under way.
     flight: Option<Flight>,
-    /// Tells the next commit when that one has succeeded.
+    /// Ends with that commit, and says whether it succeeded.
     landed: Option<oneshot::Receiver<()>>,
     /// Batches to try again before any new one, the next at the end.
     backlog: Vec<Batch>,
 }
 
 impl Lane {
-    pub fn new(engine: Arc<Engine>, tenant: &str, known: Known) -> Self {
-        Self { engine, tenant: tenant.into(), snapshot: Snapshot::new(known), flight: None, landed: None, backlog: Vec::new() }
+    pub fn new(engine: Arc<Engine>, tenant: &str, known: Known, filled: Arc<Notify>) -> Self {
+        Self {
+            engine,
+            tenant: tenant.into(),
+            snapshot: Snapshot::new(known),
+            filled,
+            flight: None,
+            landed: None,
+            backlog: Vec::new(),
+        }
     }
 
     /// Runs until nothing is waiting.
@@ -41,9 +53,15 @@ impl Lane {
             if !self.snapshot.known.is_alone() || !self.backlog.is_empty() {
                 self.land().await;
             }
+            while let Some(landed) = self.landed.as_mut().filter(|_| !self.engine.is_filled(&self.tenant)) {
+                tokio::select! {
+                    () = self.filled.notified() => {}
+                    _ = landed => _ = self.land().await,
+                }
+            }
             match self.backlog.pop().or_else(|| self.engine.next_batch(&self.tenant)) {
                 Some(batch) => self.work(batch).await,
-                None if self.flight.is_some() => drop(self.land().await),
+                None if self.flight.is_some() => _ = self.land().await,
                 None if self.engine.close(&self.tenant, &mut self.snapshot.known) => return,
                 None => {}
             }
@@ -65,8 +83,9 @@ impl Lane {
             return if self.land().await { batch.reply(&Ok(())) } else { self.backlog.push(batch) };
         };
         let (done, landed) = oneshot::channel();
-        let follows = self.landed.replace(landed).filter(|_| self.flight.is_some());
-        let flight = tokio::spawn(Commit { session, tenant: Arc::clone(&self.tenant), changes, follows, done }.run(batch));
+        let follows = self.landed.replace(landed);
+        let flight =
+            tokio::spawn(Commit { session, tenant: Arc::clone(&self.tenant), changes, follows, done }.run(batch));
         if let Some(earlier) = self.flight.replace(flight)
             && self.await_flight(earlier).await.is_none()
         {
@@ -77,6 +96,7 @@ impl Lane {
     /// Waits for the commit under way. False if the tenant is not as that commit was expected to leave it.
     async fn land(&mut self) -> bool {
         let Some(flight) = self.flight.take() else { return true };
+        self.landed = None;
         let landing = self.await_flight(flight).await;
         self.snapshot.known.land(landing);
         landing == Some(Landing::Alone)

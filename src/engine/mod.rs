@@ -13,6 +13,7 @@ use std::{
 use batch::Batch;
 use job::Job;
 use lane::Lane;
+use tokio::sync::Notify;
 
 use crate::{
     model::{Error, Result},
@@ -25,6 +26,8 @@ use crate::{
 };
 
 const BATCH_JOBS: usize = 128;
+/// Each batch has a fixed cost, so one starts before the last has landed only if this many commands are waiting.
+const OVERLAP_JOBS: usize = 96;
 const BATCH_BYTES: usize = 8 << 20;
 const LANE_JOBS: usize = 16_384;
 const LANE_BYTES: usize = 256 << 20;
@@ -49,6 +52,8 @@ struct Lanes {
 struct Waiting {
     jobs: VecDeque<Box<dyn Job>>,
     bytes: usize,
+    /// Wakes the lane when enough are waiting for an overlapping batch.
+    filled: Arc<Notify>,
 }
 
 impl Engine {
@@ -78,10 +83,12 @@ impl Engine {
     fn enqueue(self: &Arc<Self>, tenant: &str, job: Box<dyn Job>) -> Result<()> {
         let mut lanes = self.lanes();
         let Some(lane) = lanes.waiting.get_mut(tenant) else {
-            lanes.waiting.insert(tenant.to_owned(), Waiting { bytes: job.bytes(), jobs: [job].into() });
+            let filled = Arc::new(Notify::new());
+            let waiting = Waiting { bytes: job.bytes(), jobs: [job].into(), filled: Arc::clone(&filled) };
+            lanes.waiting.insert(tenant.to_owned(), waiting);
             let known = lanes.resting.remove(tenant).unwrap_or_default();
             lanes.resting_bytes -= known.bytes();
-            tokio::spawn(Lane::new(Arc::clone(self), tenant, known).run());
+            tokio::spawn(Lane::new(Arc::clone(self), tenant, known, filled).run());
             return Ok(());
         };
         if lane.jobs.len() >= LANE_JOBS || lane.bytes >= LANE_BYTES {
@@ -89,7 +96,14 @@ impl Engine {
         }
         lane.bytes += job.bytes();
         lane.jobs.push_back(job);
+        if lane.jobs.len() == OVERLAP_JOBS {
+            lane.filled.notify_one();
+        }
         Ok(())
+    }
+
+    fn is_filled(&self, tenant: &str) -> bool {
+        self.lanes().waiting.get(tenant).is_some_and(|lane| lane.jobs.len() >= OVERLAP_JOBS)
     }
 
     /// Whatever is waiting, within the bounds of a batch.

@@ -1,5 +1,6 @@
 //! The files that users write to configure a gate: manifests, tool lists and policies.
 
+pub(crate) mod files;
 mod import;
 mod node;
 mod proto;

@@ -101,14 +101,9 @@ pub fn keys_of<T>() -> Vec<String> {
     message.iter().flat_map(MessageDescriptor::fields).map(|field| field.name().to_owned()).collect()
 }
 
-/// A length of time. Months and years are refused, since they have no one length.
 pub fn span(node: &Node) -> Result<Span, Mistake> {
-    const WANTED: &str = r#"a length of time in ms, s, m, h, d or w, such as "90s", "10m" or "1d 12h""#;
-    let text = node.text().map_err(|_| node.expected(WANTED))?;
-    let length =
-        text.trim().parse::<jiff::Span>().and_then(|it| it.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    let micros = length.ok().and_then(|length| i64::try_from(length.as_micros()).ok());
-    micros.map(Span::micros).ok_or_else(|| node.spot.mistake(format!("expected {WANTED}")))
+    let text = node.text().map_err(|_| node.expected(Span::SPELLING))?;
+    Span::parse(text).ok_or_else(|| node.spot.mistake(format!("expected {}", Span::SPELLING)))
 }
 
 /// The number of a value of `E`, an enum of [`pb`], from its [`word`].

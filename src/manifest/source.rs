@@ -9,7 +9,8 @@ use std::{
 
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, NamedSource};
 
-use crate::cli::{printable, read_text};
+use super::files::read_text;
+use crate::model::text::printable;
 
 const FILE_BYTES: usize = 16 << 20;
 /// An excerpt with a longer line, as of minified JSON, would fill the screen.

@@ -116,6 +116,15 @@ well_known!(
 
 impl Span {
     pub const ZERO: Self = Self::seconds(0);
+    /// What [`Span::parse`] takes, for an error message.
+    pub const SPELLING: &str = r#"a length of time in ms, s, m, h, d or w, such as "90s", "10m" or "1d 12h""#;
+
+    /// As a person writes it. Months and years have no one length, and "10M" might mean minutes, so they are refused.
+    #[cfg(feature = "server")]
+    pub fn parse(text: &str) -> Option<Self> {
+        let length = text.trim().parse::<jiff::Span>().ok()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+        Some(Self::micros(length.ok()?.as_micros().try_into().ok()?))
+    }
 }
 
 impl From<std::time::Duration> for Span {
@@ -142,6 +151,13 @@ mod tests {
         assert_eq!(late + Span::seconds(i64::MAX), late);
         assert!(early - late < Span::ZERO);
         assert!(late.to_string().starts_with("9999-12-31T23:59:59"));
+    }
+
+    #[test]
+    #[cfg(feature = "server")]
+    fn a_length_that_might_be_months_is_refused() {
+        assert_eq!(Span::parse("1d 10m"), Some(Span::seconds(87_000)));
+        assert_eq!(["10M", "1 month", "10"].map(Span::parse), [None; 3]);
     }
 
     #[test]

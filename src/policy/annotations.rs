@@ -75,7 +75,6 @@ fn name(text: &str) -> Result<String> {
 }
 
 fn span(text: &str, limit: Span) -> Result<Span> {
-    let duration = humantime::parse_duration(text);
-    let span = duration.map_err(|_| Error::invalid("", "needs a length of time, such as \"30s\" or \"10m\""))?.into();
+    let span = Span::parse(text).ok_or_else(|| Error::invalid("", format!("needs {}", Span::SPELLING)))?;
     limits::span("", Some(span), limit).map(|()| span)
 }

@@ -4,7 +4,7 @@ use std::{fmt::Write, time::Duration};
 
 use serde::Serialize;
 
-use crate::cli::printable;
+use crate::model::text::printable;
 
 #[derive(Serialize)]
 pub struct Played {

@@ -104,8 +104,8 @@ fn past(text: &str) -> Result<Time> {
         instant
     } else if let Ok(day) = Date::strptime("%Y-%m-%d", text) {
         day.in_tz("UTC")?.timestamp()
-    } else if let Ok(ago) = humantime::parse_duration(text) {
-        Timestamp::now().checked_sub(ago).unwrap_or(Timestamp::UNIX_EPOCH)
+    } else if let Ok(ago) = crate::cli::values::span(text) {
+        Timestamp::now().checked_sub(std::time::Duration::from(ago)).unwrap_or(Timestamp::UNIX_EPOCH)
     } else {
         bail!(
             "expected a time ago such as `2h`, a day such as `2030-01-31`, or a time with its offset such as `2030-01-31T09:00:00Z`"

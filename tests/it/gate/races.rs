@@ -227,6 +227,58 @@ async fn a_warm_gate_sees_a_role_revoked_through_another() {
     }
 }
 
+/// Such a gate remembers rows, sends no guards, and decides each batch on a commit that is still under way.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_busy_gate_that_thinks_itself_alone_sees_what_another_commits() {
+    let shop = Shop::open(World::new().await, waived(), json!({"settings": {"stopAfter": 0}})).await;
+    let busy = shop.replica(&shop.keys).await;
+    let request =
+        |amount: usize| message!("requestId": request_id(), "proposal": shop.proposal(json!({"amount": amount})));
+    // Each caller's outcomes, with whether the change had been acknowledged before the call was sent.
+    let during = async |change: std::pin::Pin<Box<dyn Future<Output = ()> + '_>>| {
+        let acknowledged = std::cell::Cell::new(false);
+        let caller = async |caller: usize| {
+            let (mut outcomes, mut afterwards) = (Vec::new(), 0);
+            while afterwards < 2 {
+                let after = acknowledged.get();
+                outcomes.push((after, spawn_gate(&busy.worker, request(caller)).await.unwrap().outcome()));
+                afterwards += usize::from(after);
+            }
+            outcomes
+        };
+        for amount in 0..20 {
+            busy.worker
+                .gate()
+                .prepare(pb::PrepareRequest { proposal: Some(shop.proposal(json!({"amount": amount}))) })
+                .await
+                .unwrap();
+        }
+        let callers = futures_util::future::join_all((0..24).map(caller));
+        let changed = async {
+            tokio::time::sleep(Duration::from_millis(60)).await;
+            change.await;
+            acknowledged.set(true);
+        };
+        tokio::join!(callers, changed).0.concat()
+    };
+
+    for _ in 0..3 {
+        let outcomes = during(Box::pin(shop.directory(message!("revoke": ["reviewer:worker"])))).await;
+        assert!(!outcomes.contains(&(true, Outcome::Allow)));
+        let outcomes = during(Box::pin(shop.directory(message!("reinstate": ["reviewer:worker"])))).await;
+        assert!(!outcomes.contains(&(true, Outcome::Deny)));
+    }
+
+    let budgets = json!([{"name": "few", "measure": "MEASURE_CALLS", "limit": 40}]);
+    shop.configure(waived(), json!({"settings": {"stopAfter": 0}, "budgets": budgets})).await;
+    let elsewhere = std::cell::Cell::new(0);
+    let outcomes = during(Box::pin(async {
+        elsewhere.set(allows(std::slice::from_ref(&shop.worker), (0..20).map(request)).await)
+    }))
+    .await;
+    assert_eq!(outcomes.iter().filter(|(_, outcome)| *outcome == Outcome::Allow).count() + elsewhere.get(), 40);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn an_overdue_question_ends_in_exactly_one_way_whoever_gets_there_first() {
     let mut shop = Shop::open(World::new().await, json!({"ask": {"expires": "10s"}}), json!({})).await;

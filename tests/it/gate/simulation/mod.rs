@@ -248,13 +248,13 @@ impl Simulation {
         }
         match self.random.random_range(0..100) {
             roll if roll < 13 || self.intents.is_empty() => self.prepare().await,
-            ..28 => self.answer().await,
-            ..56 => self.gate().await,
-            ..62 => self.repeat().await,
-            ..69 => self.claim().await,
-            ..80 => self.report().await,
-            ..87 => self.change().await,
-            ..93 => self.mend().await,
+            13..28 => self.answer().await,
+            28..56 => self.gate().await,
+            56..62 => self.repeat().await,
+            62..69 => self.claim().await,
+            69..80 => self.report().await,
+            80..87 => self.change().await,
+            87..93 => self.mend().await,
             _ => {
                 let seconds = *[1, 10, 70, 200].choose(&mut self.random).unwrap();
                 self.model.now += seconds;
