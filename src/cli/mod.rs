@@ -34,7 +34,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use clap::{Parser, Subcommand};
-use context::{Context, Exit};
+use context::{Context, Exit, printable, read_text};
 
 use crate::{canonical, model::Error, pb::ErrorReason};
 

@@ -56,7 +56,9 @@ impl Lane {
             while let Some(landed) = self.landed.as_mut().filter(|_| !self.engine.is_filled(&self.tenant)) {
                 tokio::select! {
                     () = self.filled.notified() => {}
-                    _ = landed => _ = self.land().await,
+                    _ = landed => {
+                        self.land().await;
+                    }
                 }
             }
             match self.backlog.pop().or_else(|| self.engine.next_batch(&self.tenant)) {

@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     Client,
-    cli::printable,
     manifest::{Manifest, Mistake, Node, Reader, SECTIONS, word},
     model::Error,
+    model::text::printable,
     pb::{self, Grant},
 };
 

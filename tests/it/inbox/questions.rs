@@ -69,7 +69,7 @@ async fn a_question_reaches_a_role_that_a_new_policy_adds_and_leaves_once_closed
         wants.scan(Scan { queue, limit: 10, ..Default::default() });
     }
     let loaded = shop.service.store().session().await.unwrap().load(crate::support::TENANT, &wants).await.unwrap();
-    assert_eq!(loaded.scans.concat().len(), 0);
+    assert_eq!(loaded.scans.into_iter().flatten().collect::<Vec<_>>().len(), 0);
 }
 
 async fn filters_find_a_question_behind_many_others(world: World) {
