@@ -106,7 +106,7 @@ async fn a_revocation_that_commits_while_a_gate_waits_for_the_lock_always_denies
                 1 => shop.disable(pb::SwitchScope::Tenant, "").await,
                 2 => shop.publish("forbid (principal, action, resource);").await,
                 3 => {
-                    drop(shop.observe(json!({"source": "git", "resource": "pay", "revision": round.to_string()})).await)
+                    shop.observe(json!({"source": "git", "resource": "pay", "revision": round.to_string()})).await;
                 }
                 _ => drop(ok(shop
                     .reviewer
