@@ -37,6 +37,11 @@ struct Options {
 
 /// Sends real calls from Prepare to Report, and gives FinalGate's median rate over three rounds.
 async fn traffic(gate: &Gate, calls: usize) -> Result<f64> {
+    // The same few denials recur here, and must not stop their run.
+    let settings = Some(pb::Settings { stop_after: Some(0), ..Default::default() });
+    let manifest = Some(pb::Manifest { settings, ..Default::default() });
+    gate.admin.admin().apply(pb::ApplyRequest { manifest, ..Default::default() }).await?;
+
     let (mut rates, round) = (Vec::new(), calls / 3);
     for first in [0, round, 2 * round] {
         for _ in 0..round.div_ceil(400) {
