@@ -12,6 +12,7 @@ on_both_stores!(
     a_decline_tells_the_agent_who_when_and_why_and_is_final,
     the_worker_never_approves_its_own_call_whatever_it_holds,
     a_quorum_takes_different_independent_people,
+    the_requesters_approval_stops_counting_once_the_rule_wants_independence,
     the_contract_and_each_rule_must_all_be_satisfied,
     a_scoped_role_answers_only_for_its_own_customer,
     consent_dies_with_its_reviewers_role_and_stays_dead,
@@ -119,6 +120,14 @@ async fn a_quorum_takes_different_independent_people(world: World) {
     assert_eq!(shop.confirm(&ann, &intent).await.outcome(), Outcome::Pending);
     assert_eq!(shop.confirm(&bob, &intent).await.outcome(), Outcome::Allow);
     shop.allowed(&intent).await;
+}
+
+async fn the_requesters_approval_stops_counting_once_the_rule_wants_independence(world: World) {
+    let shop = Shop::open(world, waived(), asking(r#"@ask("manager")"#)).await;
+    let intent = shop.prepare(json!({"amount": 1})).await;
+    assert_eq!(shop.confirm(&shop.person("reviewer", &["manager"]).await, &intent).await.outcome(), Outcome::Allow);
+    shop.configure(waived(), asking(r#"@ask("manager") @independent"#)).await;
+    assert_eq!(shop.gate(&intent).await.reasons(), [Reason::ReviewersInsufficient]);
 }
 
 async fn the_contract_and_each_rule_must_all_be_satisfied(world: World) {

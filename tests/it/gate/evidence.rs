@@ -11,8 +11,10 @@ on_both_stores!(
     the_revision_that_a_call_was_planned_against_is_the_one_pinned,
     a_fact_that_was_missing_at_prepare_is_never_pinned_later,
     a_fact_from_another_source_or_with_no_revision_is_no_evidence,
+    a_fact_stands_only_for_its_own_source_and_resource,
     an_artifact_must_still_be_at_its_address,
     stale_evidence_denies_and_leaves_consent_alive_even_where_policy_reads_it,
+    a_denial_on_a_fresh_fact_is_final,
     a_stale_fact_can_reduce_the_scope_that_policy_sees,
     a_rule_that_reads_what_a_reduced_fact_hides_denies_for_now,
     a_bounded_read_may_use_an_older_fact_under_the_permit_that_says_so,
@@ -105,6 +107,15 @@ async fn a_fact_from_another_source_or_with_no_revision_is_no_evidence(world: Wo
     assert_eq!(shop.prepare(json!({"amount": 1})).await.reasons(), [Reason::FactMissing]);
 }
 
+async fn a_fact_stands_only_for_its_own_source_and_resource(world: World) {
+    let shop = Shop::open(world, json!({}), json!({})).await;
+    shop.observe(fact("1")).await;
+    for other in [json!({"source": "git", "resource": "args.order"}), json!({"source": "ci"})] {
+        shop.configure(json!({"facts": {"repo": {"source": "git"}, "other": other}}), json!({})).await;
+        assert_eq!(shop.prepare(json!({"amount": 1, "order": "o"})).await.reasons(), [Reason::FactMissing]);
+    }
+}
+
 async fn an_artifact_must_still_be_at_its_address(world: World) {
     let shop = Shop::open(world, json!({"artifactSource": "registry"}), json!({})).await;
     let artifacts = vec![pb::Artifact { address: "app:1".into(), digest: "aa".into() }];
@@ -134,6 +145,17 @@ async fn stale_evidence_denies_and_leaves_consent_alive_even_where_policy_reads_
     );
     shop.observe(seen(shop.now().await, "private")).await;
     shop.allowed(&intent).await;
+}
+
+async fn a_denial_on_a_fresh_fact_is_final(world: World) {
+    let contract = json!({"facts": {"repo": {"source": "git", "maxAge": "60s"}}});
+    let shop = Shop::open(world, contract, with_visibility(PRIVATE_ONLY)).await;
+    shop.observe(seen(shop.now().await, "private")).await;
+    let intent = shop.approved(json!({"amount": 1})).await;
+    shop.observe(seen(shop.now().await, "public")).await;
+    assert_eq!(shop.gate(&intent).await.reasons(), [Reason::NoPermit]);
+    shop.observe(seen(shop.now().await, "private")).await;
+    assert_eq!(shop.gate(&intent).await.reasons(), [Reason::ConsentDead]);
 }
 
 async fn a_stale_fact_can_reduce_the_scope_that_policy_sees(world: World) {
