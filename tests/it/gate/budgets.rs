@@ -201,6 +201,12 @@ async fn a_reservation_holds_room_until_it_is_used_replaced_or_expires(world: Wo
     shop.wait(61).await;
     shop.sweep().await;
     assert_eq!(used(&shop).await, 600);
+
+    let doomed = reserve("d", 2).await;
+    assert_eq!(used(&shop).await, 800);
+    shop.publish("forbid (principal, action, resource);").await;
+    shop.gate(&doomed).await;
+    assert_eq!(used(&shop).await, 600);
 }
 
 async fn a_granted_increase_makes_room_in_one_counter_and_consent_has_waited(world: World) {

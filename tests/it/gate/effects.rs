@@ -71,7 +71,9 @@ async fn an_effect_past_its_lifetime_can_happen_again_under_a_new_idempotency_ke
     assert_eq!(shop.call(json!({"amount": 1, "order": "a"})).await.reasons(), [Reason::EffectCompleted]);
     shop.wait(101).await;
     assert_eq!(shop.gate(&intent).await.reasons(), [Reason::EffectCompleted]);
-    let second = shop.call(json!({"amount": 1, "order": "a"})).await.dispatch.unwrap();
+    let second = shop.call(json!({"amount": 1, "order": "a"})).await;
+    assert_eq!(second.verdict().completed_at, None);
+    let second = second.dispatch.unwrap();
     assert!(second.idempotency_key != first.idempotency_key && second.fence > first.fence);
 }
 
