@@ -25,6 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .extern_path(".google.protobuf.Timestamp", "crate::model::Time")
         .extern_path(".google.protobuf.Duration", "crate::model::Span")
         .boxed(".finalgate.v1.LogEntry.event.decision")
+        .boxed(".finalgate.v1.FinalGateBatchResponse.result.response")
         .compile_fds(compiler.file_descriptor_set())?;
     pbjson_build::Builder::new().register_descriptors(&descriptors)?.btree_map(["."]).build(&[".finalgate"])?;
     Ok(())

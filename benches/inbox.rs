@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use common::{
-    gate::{Gate, token},
-    load::median,
+    gate::Gate,
+    life,
+    load::{IN_FLIGHT, Load, median},
+    tenant::token,
     workload,
 };
 use finalgate::{notify::outbound, pb};
@@ -27,7 +29,7 @@ struct Reader {
 
 impl Reader {
     async fn new(gate: &Gate, principal: &str) -> Result<Self> {
-        let client = gate.admin.with_token(&token(&gate.admin, principal, pb::Grant::Reviewer).await?)?;
+        let client = gate.admin.with_token(&token(&gate.admin, principal, &[pb::Grant::Reviewer]).await?)?;
         let session = client.review().create_session(pb::CreateSessionRequest {}).await?.into_inner().secret;
         let (url, cookie) = (format!("http://{}", gate.address), format!("finalgate-session={session}"));
         Ok(Self { http: outbound::client()?, url, cookie })
@@ -46,14 +48,14 @@ impl Reader {
 
 async fn gate_with(questions: usize) -> Result<Gate> {
     let gate = Gate::start().await?;
-    gate.prepare(0..questions - FEW).await?;
-    let mut manifest = workload::manifest()?;
+    life::prepare(gate.plan(questions - FEW), Load::closed(IN_FLIGHT)).await?;
+    let mut manifest = workload::Shape::BASE.manifest()?;
     let contracts = manifest.contracts.values_mut().chain(manifest.groups.iter_mut().flat_map(|it| &mut it.contract));
     contracts.flat_map(|contract| &mut contract.ask).for_each(|ask| ask.role = "specialist".into());
     let roles = vec!["specialist".into()];
     manifest.principals.push(pb::Principal { id: "specialist".into(), roles, ..Default::default() });
     gate.admin.admin().apply(pb::ApplyRequest { manifest: Some(manifest), ..Default::default() }).await?;
-    gate.prepare(questions - FEW..questions).await?;
+    life::prepare(gate.plan(FEW), Load::closed(IN_FLIGHT)).await?;
     Ok(gate)
 }
 
@@ -77,13 +79,13 @@ async fn renders(gates: [&Gate; 2], principal: &str, rows: usize) -> Result<[f64
 }
 
 /// Does what the page's script does. Each question is asked as soon as the last has shown, which is the worst moment.
-async fn arrivals(gate: &Gate, asked: usize) -> Result<Vec<f64>> {
+async fn arrivals(gate: &Gate) -> Result<Vec<f64>> {
     let reader = Reader::new(gate, "specialist").await?;
     let (mut changes, mut times) = (reader.get("/changes").await?, Vec::new());
     changes.chunk().await?;
     for index in 0..ARRIVALS {
         let start = Instant::now();
-        gate.prepare(asked + index..asked + index + 1).await?;
+        life::prepare(gate.plan(1), Load::closed(IN_FLIGHT)).await?;
         loop {
             changes.chunk().await?.context("the stream of changes ended")?;
             if reader.rows().await? > FEW + index {
@@ -104,7 +106,7 @@ async fn main() -> Result<()> {
         let [short, long] = renders([&small, &large], principal, rows).await?;
         println!("| {share} | {short:.1} ms | {long:.1} ms | {:.2} |", long / short);
     }
-    let times = arrivals(&large, many).await?;
+    let times = arrivals(&large).await?;
     let worst = times.iter().copied().fold(0.0, f64::max);
     println!("\nFrom Prepare to an open page: median {:.0} ms, worst {worst:.0} ms of {ARRIVALS}", median(times));
     Ok(())

@@ -36,7 +36,7 @@ fn time<T>(name: &str, work: impl Fn() -> T) {
 
 fn main() -> Result<()> {
     let pb::Manifest { tools, groups, policy, principals, principal_attributes, resource_attributes, .. } =
-        workload::manifest()?;
+        workload::Shape::BASE.manifest()?;
     let contract = groups.into_iter().find_map(|group| group.contract);
     let mapping = |tool: pb::ToolDefinition| pb::Mapping {
         tool: tool.name,
@@ -49,7 +49,7 @@ fn main() -> Result<()> {
     let source = pb::Policy { text: policy.unwrap_or_default(), principal_attributes, resource_attributes };
     time("compile and validate 100 rules", || Policy::compile(source.clone())?.validate(&tools));
 
-    let (policy, facts) = (Policy::compile(source)?, workload::facts());
+    let (policy, facts) = (Policy::compile(source)?, workload::Shape::BASE.facts());
     let (tool, requester) = tools.first().zip(principals.first()).context("the workload is empty")?;
     let facts = [Seen { name: "record", fact: facts.first(), fresh: true }];
     for bytes in [200, 10_000, 1_000_000] {

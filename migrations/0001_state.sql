@@ -24,7 +24,8 @@ create table state (
     value bytea not null,
     constraint state_key primary key (tenant, key),
     constraint state_queue_has_due check ((queue is null) = (due is null))
-) with (fillfactor = 85);
+    -- Neighbouring intents are rewritten in one commit. With room on their page, that touches no index.
+) with (fillfactor = 60);
 
 create index state_queue on state (tenant, queue, due, key) where queue is not null;
 
@@ -57,23 +58,26 @@ where attempt.key like 'attempt/%';
 
 -- Commits one batch. It gives 0 if a guard failed and nothing was written. Otherwise it gives 1 if the batch directly
 -- followed the state that it was decided on, 2 if others came between, and 3 if they also began a new epoch.
--- With no `read_keys`, only 0 and 1 are possible.
+-- With no `read_keys`, only 0 and 1 are possible. The first `standing_reads` of them can change only with the epoch.
 --
 -- The tenant's lock comes first, in a statement of its own. At READ COMMITTED each later statement of a volatile
 -- function takes a new snapshot, so the guards see whatever committed during the wait. No rule is restated here.
 create function commit_batch(
     the_tenant text, base_version bigint, base_epoch bigint, new_version bigint, new_epoch boolean, deadline bigint,
-    read_keys text[], read_versions bigint[],
+    read_keys text[], read_versions bigint[], standing_reads integer,
     counter_keys text[], counter_lows bigint[], counter_highs bigint[], counter_deltas bigint[],
     counter_queues text[], counter_dues bigint[],
     insert_keys text[], insert_values bytea[], insert_queues text[], insert_dues bigint[],
-    update_keys text[], update_values bytea[], update_queues text[], update_dues bigint[],
+    update_keys text[], update_values bytea[], update_queues text[], update_dues bigint[], update_addresses tid[],
     delete_keys text[], entries bytea[]
 ) returns integer language plpgsql volatile as $$
 declare
     head tenants;
     now timestamptz;
     landing integer;
+    unchanged integer;
+    updated bigint;
+    too_late timestamptz := timestamptz 'epoch' + deadline * interval '1 microsecond';
 begin
     if current_setting('transaction_isolation') <> 'read committed' then
         raise exception 'commit_batch needs READ COMMITTED';
@@ -82,7 +86,7 @@ begin
 
     select * into head from tenants where name = the_tenant;
     now := greatest(clock_timestamp(), head.committed_at);
-    if extract(epoch from now) * 1000000 >= deadline then
+    if now >= too_late then
         return 0;
     end if;
     landing := case
@@ -91,8 +95,9 @@ begin
         else 1
     end;
     if landing > 1 then
+        unchanged := case landing when 2 then standing_reads else 0 end;
         if read_keys is null or exists (
-            select from unnest(read_keys, read_versions) guard (key, version)
+            select from unnest(read_keys[unchanged + 1:], read_versions[unchanged + 1:]) guard (key, version)
             where guard.version is distinct from
                 (select version from state where tenant = the_tenant and key = guard.key)
         ) or exists (
@@ -106,13 +111,13 @@ begin
         end if;
     end if;
 
-    insert into tenants (name, version, epoch, log_size, committed_at)
-    values (
-        the_tenant, new_version, case when new_epoch then new_version else coalesce(head.epoch, 0) end,
-        coalesce(head.log_size, 0) + cardinality(entries), now
-    )
-    on conflict (name) do update
-    set version = new_version, epoch = excluded.epoch, log_size = excluded.log_size, committed_at = now;
+    if head.name is null then
+        insert into tenants (name, version, epoch, log_size, committed_at) values (the_tenant, 0, 0, 0, now);
+    end if;
+    update tenants
+    set version = new_version, epoch = case when new_epoch then new_version else epoch end,
+        log_size = log_size + cardinality(entries), committed_at = now
+    where name = the_tenant;
 
     -- Arrays are unnested in the select list, which streams them, and not in FROM, which copies them first.
     insert into log (tenant, at, seq, entry)
@@ -128,13 +133,20 @@ begin
     if cardinality(update_keys) > 0 then
         update state set version = new_version, value = new.value, queue = new.queue, due = new.due
         from (
-            select (select ctid from state where tenant = the_tenant and key = given.key) as address, given.*
+            select coalesce(loaded_at, (select ctid from state where tenant = the_tenant and key = given.key)) as address, *
             from (
-                select unnest(update_keys), unnest(update_values), unnest(update_queues), unnest(update_dues)
-            ) given (key, value, queue, due)
+                select
+                    unnest(update_keys), unnest(update_values), unnest(update_queues), unnest(update_dues),
+                    unnest(update_addresses)
+            ) given (key, value, queue, due, loaded_at)
             offset 0
         ) new
-        where state.ctid = new.address;
+        where state.ctid = new.address and (state.tenant = the_tenant and state.key = new.key) is true;
+        get diagnostics updated = row_count;
+        -- Rewriting the table, as VACUUM FULL does, moves rows and changes no version.
+        if updated <> cardinality(update_keys) then
+            raise serialization_failure using message = 'a row has moved since it was loaded';
+        end if;
     end if;
 
     if cardinality(insert_keys) > 0 then
@@ -145,20 +157,21 @@ begin
     end if;
 
     if cardinality(counter_keys) > 0 then
+        with charges as materialized (
+            select (select ctid from state where tenant = the_tenant and key = given.key) as address, *
+            from unnest(counter_keys, counter_deltas, counter_queues, counter_dues) given (key, delta, queue, due)
+            where delta <> 0
+        ), added as (
+            update state set amount = delta + least(amount, 9223372036854775807 - greatest(delta, 0))
+            from charges where state.ctid = charges.address
+        )
         insert into state (tenant, version, value, key, amount, queue, due)
-        select the_tenant, 0, '', * from unnest(counter_keys, counter_deltas, counter_queues, counter_dues)
-            given (key, delta, queue, due)
-        where delta <> 0
-        on conflict (tenant, key) do update
-        set amount = case
-            when excluded.amount > 0 then least(state.amount, 9223372036854775807 - excluded.amount)
-            else state.amount
-        end + excluded.amount;
+        select the_tenant, 0, '', key, delta, queue, due from charges where address is null;
     end if;
 
     -- The writes can wait too, for a lock on a table.
-    if extract(epoch from clock_timestamp()) * 1000000 >= deadline then
-        raise exception 'the deadline passed during the commit' using errcode = 'serialization_failure';
+    if clock_timestamp() >= too_late then
+        raise serialization_failure using message = 'the deadline passed during the commit';
     end if;
     return landing;
 end

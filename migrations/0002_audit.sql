@@ -8,7 +8,9 @@ create table log_heads (
     -- A signed note. Empty before the first seal.
     checkpoint text not null default '',
     -- The public keys that signed it, so that a new key is noticed while the log is idle.
-    signers bytea[] not null default '{}'
+    signers bytea[] not null default '{}',
+    -- How many steps of merging the index's largest segments are done.
+    merged bigint not null default 0
 ) with (fillfactor = 20);
 
 -- The Merkle tree: the hashes at every eighth height, 256 to a row.

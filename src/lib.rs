@@ -27,9 +27,13 @@ pub mod manifest;
 #[cfg(feature = "server")]
 pub mod mcp;
 #[cfg(feature = "server")]
+pub mod net;
+#[cfg(feature = "server")]
 pub mod notify;
 #[cfg(feature = "server")]
 pub mod policy;
+#[cfg(feature = "server")]
+pub mod relay;
 #[cfg(feature = "server")]
 pub mod rules;
 #[cfg(feature = "server")]
@@ -38,6 +42,8 @@ pub mod scenario;
 pub mod service;
 #[cfg(feature = "server")]
 pub mod store;
+#[cfg(feature = "server")]
+mod tls;
 
 pub use client::Client;
 pub use model::pb;

@@ -14,9 +14,11 @@ use std::{
 use anyhow::{Result, ensure};
 use clap::Parser;
 use common::{
-    gate::{Gate, finalgate, token},
-    load::{IN_FLIGHT, median},
+    gate::{Gate, finalgate},
+    life,
+    load::{IN_FLIGHT, Load, median},
     process::Process,
+    tenant::token,
 };
 use finalgate::pb;
 use history::History;
@@ -43,13 +45,12 @@ async fn traffic(gate: &Gate, calls: usize) -> Result<f64> {
     gate.admin.admin().apply(pb::ApplyRequest { manifest, ..Default::default() }).await?;
 
     let (mut rates, round) = (Vec::new(), calls / 3);
-    for first in [0, round, 2 * round] {
+    for _ in 0..3 {
         for _ in 0..round.div_ceil(400) {
             gate.check_denials().await?;
         }
-        let (intents, _) = gate.answer(gate.prepare(first..first + round).await?.0).await?;
-        let (reports, timing) = gate.final_gate(intents, IN_FLIGHT).await?;
-        gate.report(reports).await?;
+        let (reports, timing) = life::final_gate(gate.confirmed(round).await?, Load::closed(IN_FLIGHT)).await?;
+        life::report(reports).await?;
         rates.push(timing.rate());
     }
     Ok(median(rates))
@@ -113,7 +114,7 @@ async fn main() -> Result<()> {
     let (decisions, folder) = (Options::parse().decisions as usize, tempfile::tempdir()?);
     ensure!(cfg!(target_os = "linux"), "the benchmark reads CPU time and memory from Linux's /proc");
     let gate = Gate::start().await?;
-    let secret = token(&gate.admin, "records", pb::Grant::Auditor).await?;
+    let secret = token(&gate.admin, "records", &[pb::Grant::Auditor]).await?;
     let auditor = gate.admin.with_token(&secret)?;
     // A call makes three decisions, and the real ones must fit in the smaller log.
     let write_rate = traffic(&gate, (decisions / 35).min(30_000)).await?;

@@ -74,6 +74,10 @@ pub async fn measure(auditor: &Client) -> Result<Vec<Page>> {
                 let page = audit.list_entries(request).await?.into_inner();
                 times.push(started.elapsed().as_secs_f64() * 1e6);
                 ensure!(page.entries.len() == 50 || page.cursor.is_empty(), "the page by {name} was cut short");
+                ensure!(
+                    !page.entries.is_empty() || !["decision", "intent", "run"].contains(name),
+                    "a {name} was not found"
+                );
                 entries.push(page.entries.len() as f64);
             }
         }

@@ -2,6 +2,8 @@
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
 pub mod gate;
+pub mod life;
 pub mod load;
 pub mod process;
+pub mod tenant;
 pub mod workload;

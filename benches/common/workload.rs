@@ -14,6 +14,16 @@ pub const REGIONS: usize = 4;
 pub const LIMIT: usize = 1000;
 /// Visits every resource, and keeps each call in its principal's region.
 pub const STRIDE: usize = 7917;
+
+/// The size of a tenant. Each count is a multiple of `REGIONS`, or of `TOOLS` where it is larger.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub tools: usize,
+    pub rules_per_tool: usize,
+    pub principals: usize,
+    pub resources: usize,
+}
+
 /// One more resource, which no timed call touches.
 const LOCKED: usize = RESOURCES;
 
@@ -28,7 +38,7 @@ pub struct Call {
 impl Call {
     /// A call that policy allows.
     pub fn nth(n: usize) -> Self {
-        Self { principal: n % PRINCIPALS, tool: n % TOOLS, resource: n * STRIDE % RESOURCES, amount: 1 + n % LIMIT }
+        Shape::BASE.call(n)
     }
 
     /// A call that breaks each condition, to show that an engine really applies it.
@@ -74,59 +84,80 @@ pub fn is_locked(resource: usize) -> bool {
     resource == LOCKED
 }
 
-pub fn facts() -> Vec<pb::Fact> {
-    let fact = |n| pb::Fact {
-        source: "records".into(),
-        resource: resource(n),
-        revision: "1".into(),
-        attributes: json!({"locked": is_locked(n), "region": region(n)}).to_string(),
-        ..Default::default()
-    };
-    (0..=LOCKED).map(fact).collect()
-}
+impl Shape {
+    pub const BASE: Self = Self { tools: TOOLS, rules_per_tool: 2, principals: PRINCIPALS, resources: RESOURCES };
+    pub const SMALL: Self = Self { tools: REGIONS, rules_per_tool: 2, principals: REGIONS, resources: 5 * REGIONS };
 
-pub fn manifest() -> Result<pb::Manifest> {
-    let schema = json!({
-        "type": "object",
-        "properties": {"amount": {"type": "integer"}, "memo": {"type": "string"}, "resource": {"type": "string"}},
-        "required": ["amount", "resource"],
-    });
-    let contract = json!({
-        "effect": "EFFECT_CLASS_WRITE",
-        "ask": {"role": "approver"},
-        "resource": "args.resource",
-        "facts": {"record": {"source": "records", "pin": "PIN_KIND_REVISION"}},
-        "longestCall": "600s",
-    });
-    let rules = |n| {
-        let (tool, team) = (tool(n), team(n));
-        format!(
-            r#"permit(principal in Role::"{team}", action == Action::"{tool}", resource)
-            when {{ context.args.amount <= {LIMIT} && resource.region == principal.region }};
-            forbid(principal, action == Action::"{tool}", resource) when {{ resource.locked }};
-            "#
-        )
-    };
-    let users = (0..PRINCIPALS)
-        .map(|n| json!({"id": user(n), "roles": [team(n)], "attributes": json!({"region": region(n)}).to_string()}));
-    let staff = [
-        json!({"id": "agent", "kind": "PRINCIPAL_KIND_AGENT"}),
-        json!({"id": "approver", "roles": ["approver"]}),
-        json!({"id": "records", "kind": "PRINCIPAL_KIND_SERVICE"}),
-    ];
-    let delegation = |n| json!({"grantor": user(n), "grantee": "agent", "tools": ["*"]});
-    Ok(serde_json::from_value(json!({
-        "name": "benchmark",
-        "principals": Value::from_iter(users.chain(staff)),
-        "delegations": Value::from_iter((0..PRINCIPALS).map(delegation)),
-        "tools": Value::from_iter((0..TOOLS).map(|n| json!({"name": tool(n), "inputSchema": schema.to_string()}))),
-        "groups": [{"name": "all", "tools": ["*"], "contract": contract}],
-        "budgets": [
-            {"name": "per_run", "measure": "MEASURE_CALLS", "limit": 1_000_000, "per": ["run"]},
-            {"name": "shared", "measure": "MEASURE_CALLS", "limit": 1_000_000_000},
-        ],
-        "policy": String::from_iter((0..TOOLS).map(rules)),
-        "principalAttributes": {"region": "VALUE_TYPE_STRING"},
-        "resourceAttributes": {"region": "VALUE_TYPE_STRING", "locked": "VALUE_TYPE_BOOL"},
-    }))?)
+    pub fn call(self, n: usize) -> Call {
+        let (principal, tool, resource) = (n % self.principals, n % self.tools, n * STRIDE % self.resources);
+        Call { principal, tool, resource, amount: 1 + n % LIMIT }
+    }
+
+    /// Past a tool's first two rules come forbids that are evaluated for each of its calls, and match none.
+    pub fn policy(self) -> String {
+        let rules = |n| {
+            let (tool, team) = (tool(n), team(n));
+            let forbid = |condition| {
+                format!("forbid(principal, action == Action::\"{tool}\", resource) when {{ {condition} }};\n")
+            };
+            let more = (2..self.rules_per_tool).map(|rule| forbid(format!("context.args.amount == {}", LIMIT + rule)));
+            format!(
+                "permit(principal in Role::\"{team}\", action == Action::\"{tool}\", resource)
+            when {{ context.args.amount <= {LIMIT} && resource.region == principal.region }};\n{}{}",
+                forbid("resource.locked".to_owned()),
+                String::from_iter(more)
+            )
+        };
+        (0..self.tools).map(rules).collect()
+    }
+
+    pub fn facts(self) -> Vec<pb::Fact> {
+        let fact = |n| pb::Fact {
+            source: "records".into(),
+            resource: resource(n),
+            revision: "1".into(),
+            attributes: json!({"locked": is_locked(n), "region": region(n)}).to_string(),
+            ..Default::default()
+        };
+        (0..self.resources).chain([LOCKED]).map(fact).collect()
+    }
+
+    pub fn manifest(self) -> Result<pb::Manifest> {
+        let schema = json!({
+            "type": "object",
+            "properties": {"amount": {"type": "integer"}, "memo": {"type": "string"}, "resource": {"type": "string"}},
+            "required": ["amount", "resource"],
+        });
+        let contract = json!({
+            "effect": "EFFECT_CLASS_WRITE",
+            "ask": {"role": "approver"},
+            "resource": "args.resource",
+            "facts": {"record": {"source": "records", "pin": "PIN_KIND_REVISION"}},
+            "longestCall": "3600s",
+            "queueTimeout": "3600s",
+        });
+        let users = (0..self.principals).map(
+            |n| json!({"id": user(n), "roles": [team(n)], "attributes": json!({"region": region(n)}).to_string()}),
+        );
+        let staff = [
+            json!({"id": "agent", "kind": "PRINCIPAL_KIND_AGENT"}),
+            json!({"id": "approver", "roles": ["approver"]}),
+            json!({"id": "records", "kind": "PRINCIPAL_KIND_SERVICE"}),
+        ];
+        let delegation = |n| json!({"grantor": user(n), "grantee": "agent", "tools": ["*"]});
+        Ok(serde_json::from_value(json!({
+            "name": "benchmark",
+            "principals": Value::from_iter(users.chain(staff)),
+            "delegations": Value::from_iter((0..self.principals).map(delegation)),
+            "tools": Value::from_iter((0..self.tools).map(|n| json!({"name": tool(n), "inputSchema": schema.to_string()}))),
+            "groups": [{"name": "all", "tools": ["*"], "contract": contract}],
+            "budgets": [
+                {"name": "per_run", "measure": "MEASURE_CALLS", "limit": 1_000_000, "per": ["run"]},
+                {"name": "shared", "measure": "MEASURE_CALLS", "limit": 1_000_000_000},
+            ],
+            "policy": self.policy(),
+            "principalAttributes": {"region": "VALUE_TYPE_STRING"},
+            "resourceAttributes": {"region": "VALUE_TYPE_STRING", "locked": "VALUE_TYPE_BOOL"},
+        }))?)
+    }
 }

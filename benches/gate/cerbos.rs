@@ -15,15 +15,17 @@ use tonic::{Request, client::Grpc, codegen::http::uri::PathAndQuery, transport::
 use tonic_prost::ProstCodec;
 
 use crate::{
-    Peer,
     common::{
-        load::{self, Timing, drive},
+        load::{self, Load, Timing, drive},
         process::{Process, free_address, output},
-        workload::{self, Call, LIMIT, TOOLS},
+        workload::{self, Call, LIMIT, PRINCIPALS, TOOLS},
     },
+    peers::{self, BATCHED_IN_FLIGHT, Peer, Way},
 };
 
 const VERSION: &str = "0.51.0";
+/// The most resources that Cerbos takes in one request by default.
+const BATCH: usize = 50;
 const ALLOW: i32 = 1;
 const DENY: i32 = 2;
 
@@ -117,42 +119,60 @@ pub async fn start(program: &Path, dir: &Path, audit: bool) -> Result<Peer> {
     let mut process = Process::spawn(command.args(["server", "--log-level=error", "--config"]).arg(file))?;
     process.wait_for(address).await?;
 
-    let channels = load::channels(&format!("http://{address}")).await?;
+    let channels = load::channels(&[address]).await?;
     let lane = || channels.iter().take(1).cloned().map(Grpc::new);
-    drive(lane(), Call::forbidden().map(request), async |grpc, request| check(grpc, request, DENY).await).await?;
-    let name = if audit { crate::CERBOS_LOGGING } else { crate::CERBOS };
-    Ok(Peer { name, process, log: audit.then_some(log), way: crate::Way::Cerbos(channels) })
+    drive(lane(), Call::forbidden().map(|call| request(&[call])), None, async |grpc, request| {
+        check(grpc, request, DENY).await
+    })
+    .await?;
+    let name = if audit { peers::CERBOS_LOGGING } else { peers::CERBOS };
+    Ok(Peer { name, process, log: audit.then_some(log), way: Way::Cerbos(channels) })
 }
 
-pub async fn decide(channels: &[Channel], calls: Range<usize>, in_flight: usize) -> Result<(Vec<()>, Timing)> {
-    let requests: Vec<_> = calls.map(Call::nth).map(request).collect();
-    let lanes = channels.iter().cycle().take(in_flight).cloned().map(Grpc::new);
-    drive(lanes, requests, async |grpc, request| check(grpc, request, ALLOW).await).await
+pub async fn decide(channels: &[Channel], calls: Range<usize>, load: Load) -> Result<(Vec<()>, Timing)> {
+    send(channels, calls.map(|n| request(&[Call::nth(n)])).collect(), load).await
 }
 
-fn request(call: Call) -> CheckResourcesRequest {
+/// The timing counts decisions.
+pub async fn decide_batched(channels: &[Channel], calls: Range<usize>) -> Result<(Vec<()>, Timing)> {
+    // A request has one principal.
+    let batch = |n| request(&Vec::from_iter((0..BATCH).map(|turn| Call::nth(n + turn * PRINCIPALS))));
+    let requests = calls.clone().take(calls.len() / BATCH).map(batch).collect();
+    let (_, timing) = send(channels, requests, Load::closed(BATCHED_IN_FLIGHT / BATCH)).await?;
+    Ok((Vec::new(), Timing { calls: timing.calls * BATCH, ..timing }))
+}
+
+async fn send(channels: &[Channel], requests: Vec<CheckResourcesRequest>, load: Load) -> Result<(Vec<()>, Timing)> {
+    let lanes = channels.iter().cycle().take(load.in_flight).cloned().map(Grpc::new);
+    drive(lanes, requests, load.rate, async |grpc, request| check(grpc, request, ALLOW).await).await
+}
+
+fn request(calls: &[Call]) -> CheckResourcesRequest {
     let region = |n| ("region".to_owned(), Value::from(workload::region(n)));
-    let principal = Principal {
+    let principal = |call: &Call| Principal {
         id: workload::user(call.principal),
         roles: vec![workload::team(call.principal)],
         attr: [region(call.principal)].into(),
     };
-    let (amount, locked) = (Value::from(call.amount as f64), Value::from(workload::is_locked(call.resource)));
-    let resource = Resource {
-        kind: workload::tool(call.tool),
-        id: workload::resource(call.resource),
-        attr: [region(call.resource), ("amount".into(), amount), ("locked".into(), locked)].into(),
+    let entry = |call: &Call| {
+        let (amount, locked) = (Value::from(call.amount as f64), Value::from(workload::is_locked(call.resource)));
+        let resource = Resource {
+            kind: workload::tool(call.tool),
+            id: workload::resource(call.resource),
+            attr: [region(call.resource), ("amount".into(), amount), ("locked".into(), locked)].into(),
+        };
+        ResourceEntry { actions: vec!["call".into()], resource: Some(resource) }
     };
-    let resources = vec![ResourceEntry { actions: vec!["call".into()], resource: Some(resource) }];
-    CheckResourcesRequest { principal: Some(principal), resources }
+    CheckResourcesRequest { principal: calls.first().map(principal), resources: calls.iter().map(entry).collect() }
 }
 
 async fn check(grpc: &mut Grpc<Channel>, request: CheckResourcesRequest, expected: i32) -> Result<()> {
     grpc.ready().await?;
-    let path = PathAndQuery::from_static("/cerbos.svc.v1.CerbosService/CheckResources");
+    let (asked, path) =
+        (request.resources.len(), PathAndQuery::from_static("/cerbos.svc.v1.CerbosService/CheckResources"));
     let response: CheckResourcesResponse =
         grpc.unary(Request::new(request), path, ProstCodec::default()).await?.into_inner();
-    let effect = response.results.first().and_then(|result| result.actions.get("call"));
-    ensure!(effect == Some(&expected), "Cerbos answered {response:?}");
+    let as_expected = response.results.iter().filter(|result| result.actions.get("call") == Some(&expected));
+    ensure!(as_expected.count() == asked, "Cerbos answered {response:?}");
     Ok(())
 }

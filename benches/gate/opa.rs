@@ -21,12 +21,12 @@ use serde_json::json;
 use tokio::net::TcpStream;
 
 use crate::{
-    Peer,
     common::{
-        load::{Timing, drive},
+        load::{Load, Timing, drive},
         process::{Process, free_address},
         workload::{self, Call, LIMIT, TOOLS},
     },
+    peers::{self, Peer, Way},
 };
 
 type Connection = SendRequest<Full<Bytes>>;
@@ -75,18 +75,18 @@ forbid if {{
     process.wait_for(address).await?;
 
     let forbidden = Call::forbidden().map(input);
-    drive([connect(address).await?], forbidden, async |http, input| check(http, input, false).await).await?;
-    let name = if logging { crate::OPA_LOGGING } else { crate::OPA };
-    Ok(Peer { name, process, log: logging.then_some(log), way: crate::Way::Opa(address) })
+    drive([connect(address).await?], forbidden, None, async |http, input| check(http, input, false).await).await?;
+    let name = if logging { peers::OPA_LOGGING } else { peers::OPA };
+    Ok(Peer { name, process, log: logging.then_some(log), way: Way::Opa(address) })
 }
 
-pub async fn decide(address: SocketAddr, calls: Range<usize>, in_flight: usize) -> Result<(Vec<()>, Timing)> {
+pub async fn decide(address: SocketAddr, calls: Range<usize>, load: Load) -> Result<(Vec<()>, Timing)> {
     let mut lanes = Vec::new();
-    for _ in 0..in_flight {
+    for _ in 0..load.in_flight {
         lanes.push(connect(address).await?);
     }
     let inputs: Vec<_> = calls.map(Call::nth).map(input).collect();
-    drive(lanes, inputs, async |http, input| check(http, input, true).await).await
+    drive(lanes, inputs, load.rate, async |http, input| check(http, input, true).await).await
 }
 
 async fn connect(address: SocketAddr) -> Result<Connection> {

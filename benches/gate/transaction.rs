@@ -21,10 +21,14 @@ pub struct Transaction<'a> {
     gate: &'a Gate,
     url: String,
     script: PathBuf,
+    /// The size of its pool.
+    pub clients: usize,
+    prepared: usize,
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(gate: &'a Gate, dir: &Path) -> Result<Self> {
+    /// With the size of pool that suits it best. 256 connections would only queue for the shared budget.
+    pub fn tuned(gate: &'a Gate, dir: &Path) -> Result<Self> {
         let (url, script) = (gate.postgres.create_database()?, dir.join("transaction.sql"));
         fs::write(&script, include_str!("transaction.sql"))?;
         gate.psql(&url, include_str!("schema.sql"))?;
@@ -35,11 +39,22 @@ impl<'a> Transaction<'a> {
             insert into budgets select n, 0, 1e9 from generate_series(-1, {PRINCIPALS} - 1) n;"
         );
         gate.psql(&url, &rows)?;
-        Ok(Self { gate, url, script })
+        let (mut transaction, mut best) = (Self { gate, url, script, clients: 0, prepared: 0 }, (0.0, 1));
+        for clients in [1, 2, 4, 8, 16] {
+            transaction.clients = clients;
+            let calls = transaction.prepare(1600)?;
+            let rate = transaction.decide(calls)?.rate();
+            if rate > best.0 {
+                best = (rate, clients);
+            }
+        }
+        Ok(Self { clients: best.1, ..transaction })
     }
 
-    /// Stores these calls of the workload, as confirmed intents.
-    pub fn prepare(&self, Range { start, end }: Range<usize>) -> Result<()> {
+    /// Stores the workload's next calls, as confirmed intents.
+    pub fn prepare(&mut self, count: usize) -> Result<Range<usize>> {
+        let (start, end) = (self.prepared, self.prepared + count);
+        self.prepared = end;
         let arguments = Call::nth(start).arguments();
         let rows = format!(
             "insert into intents
@@ -48,10 +63,11 @@ impl<'a> Transaction<'a> {
             from generate_series({start}::bigint, {end} - 1) n;
             analyze;"
         );
-        self.gate.psql(&self.url, &rows).map(drop)
+        self.gate.psql(&self.url, &rows).map(|_| start..end)
     }
 
-    pub fn decide(&self, Range { start, end }: Range<usize>, clients: usize) -> Result<Timing> {
+    pub fn decide(&self, Range { start, end }: Range<usize>) -> Result<Timing> {
+        let clients = self.clients;
         let each = (end - start) / clients;
         let mut pgbench = Command::new(self.gate.postgres.bin_dir().join("pgbench"));
         pgbench.env_clear().args(["--no-vacuum", "--protocol=prepared", "-Dturn=-1", "--file"]).arg(&self.script);
@@ -62,6 +78,6 @@ impl<'a> Transaction<'a> {
         let (calls, rate) = (each * clients, rate.context("pgbench printed no rate")?);
         let count = format!("select count(*) from outbox where intent >= {start} and intent < {end}");
         ensure!(self.gate.psql(&self.url, &count)? == calls.to_string(), "the transaction didn't allow every call");
-        Ok(Timing { calls, elapsed: Duration::from_secs_f64(calls as f64 / rate), p50: Duration::ZERO })
+        Ok(Timing { calls, elapsed: Duration::from_secs_f64(calls as f64 / rate), ..Timing::default() })
     }
 }

@@ -77,7 +77,7 @@ async fn write_directly(client: &Client, url: String) -> Result<String, BoxError
     match client.call(proposal, Duration::from_secs(60)).await? {
         Answer::Allowed(lease) => {
             let done = lease.execute(&vault, |job| write_document(http(), url, job)).await;
-            println!("index: {}", done.report.state().word());
+            println!("index: {}", finalgate::model::text::words(done.report.state()));
         }
         Answer::Pending(intent) | Answer::Denied(intent) => println!("index was not written: {intent}"),
     }

@@ -13,9 +13,13 @@ use super::filter::Selection;
 use crate::{
     model::Result,
     pb::{Entry, Facet},
-    store::audit::{IndexRow, Log},
+    store::audit::{IndexRow, Log, Look},
 };
 
+/// Whole segments of the largest size are later merged into one of this size, all but their common terms.
+const BLOCK: u64 = 1 << 20;
+/// That is done in this many slices, each of a range of hashes, so that no step takes long or holds much.
+const SLICES: u64 = 64;
 const LARGEST: u64 = 1 << 16;
 /// The last segment may be shorter than the smallest of these.
 const SEGMENTS: [u64; 3] = [LARGEST, 1 << 12, 1 << 8];
@@ -26,7 +30,7 @@ const COMMON: usize = 64;
 /// Reading this many candidates costs less than narrowing them down further.
 const FEW: usize = 256;
 
-/// A term's hash, above the position's place in its largest segment.
+/// A term's hash, above the position's place in its block.
 type Posting = u64;
 
 fn hash(facet: Facet, value: &str) -> u64 {
@@ -77,13 +81,47 @@ fn encode(slot: i64, segment: &Range<u64>, sorted: &[Posting]) -> IndexRow {
     IndexRow { slot, segment: segment.clone(), postings }
 }
 
+fn shared_rows(segment: &Range<u64>, size: u64, sorted: &[Posting]) -> Vec<IndexRow> {
+    let slot = |posting: &Posting| shared_slot(posting / BLOCK, size);
+    sorted
+        .chunk_by(|a, b| slot(a) == slot(b))
+        .filter_map(|row| Some(encode(slot(row.first()?), segment, row)))
+        .collect()
+}
+
+/// One step of merging a block. A search reads both sizes of segment, so it finds a term before or after its step.
+pub struct Slice {
+    pub block: Range<u64>,
+    /// The shared slots, in the block's segments, whose rows are replaced.
+    pub slots: Range<i64>,
+}
+
+impl Slice {
+    /// How many steps a sealed log of this size needs in all.
+    pub fn count(size: u64) -> u64 {
+        size / BLOCK * SLICES
+    }
+
+    pub fn nth(step: u64) -> Self {
+        let (start, slots) = (step / SLICES * BLOCK, (LARGEST / ENTRIES_PER_ROW / SLICES) as i64);
+        let first = shared_slot(0, LARGEST) + (step % SLICES) as i64 * slots;
+        Self { block: start..start + BLOCK, slots: first..first + slots }
+    }
+
+    pub fn merge(&self, replaced: &[IndexRow]) -> Vec<IndexRow> {
+        let mut postings: Vec<_> = replaced.iter().flat_map(decode).collect();
+        postings.sort_unstable();
+        shared_rows(&self.block, BLOCK, &postings)
+    }
+}
+
 /// The terms of some entries, all within one largest segment.
 #[derive(Default)]
 pub struct Postings(Vec<Posting>);
 
 impl Postings {
     pub fn add(&mut self, entry: &Entry) {
-        entry.facets(|facet, value| self.0.push(hash(facet, value) * LARGEST + entry.seq % LARGEST));
+        entry.facets(|facet, value| self.0.push(hash(facet, value) * BLOCK + entry.seq % BLOCK));
     }
 
     /// The rows of the segments that cover `range`, from these postings and those of the rows that they replace.
@@ -98,7 +136,7 @@ impl Postings {
             first += size;
         }
         for posting in replaced.iter().flat_map(decode).chain(self.0) {
-            let position = floor(range.start, LARGEST) + posting % LARGEST;
+            let position = floor(range.start, BLOCK) + posting % BLOCK;
             let place = segments.partition_point(|(segment, ..)| segment.end <= position);
             if let Some((.., postings)) = segments.get_mut(place) {
                 postings.push(posting);
@@ -109,15 +147,13 @@ impl Postings {
             postings.sort_unstable();
             postings.dedup();
             let mut rare = Vec::new();
-            for term in postings.chunk_by(|a, b| a / LARGEST == b / LARGEST) {
+            for term in postings.chunk_by(|a, b| a / BLOCK == b / BLOCK) {
                 match term {
-                    [first, ..] if term.len() >= COMMON => rows.push(encode(own_slot(first / LARGEST), &segment, term)),
+                    [first, ..] if term.len() >= COMMON => rows.push(encode(own_slot(first / BLOCK), &segment, term)),
                     _ => rare.extend_from_slice(term),
                 }
             }
-            let slot = |posting: &Posting| shared_slot(posting / LARGEST, size);
-            let shared = rare.chunk_by(|a, b| slot(a) == slot(b));
-            rows.extend(shared.filter_map(|row| Some(encode(slot(row.first()?), &segment, row))));
+            rows.extend(shared_rows(&segment, size, &rare));
         }
         rows
     }
@@ -182,40 +218,41 @@ impl Probe {
     pub fn in_news(&self, news: &News, start: u64) -> Candidates {
         let searched = start..news.range.end;
         let positions = |term: &u64| {
-            let first = news.sorted.partition_point(|posting| posting / LARGEST < *term);
-            let last = news.sorted.partition_point(|posting| posting / LARGEST <= *term);
+            let first = news.sorted.partition_point(|posting| posting / BLOCK < *term);
+            let last = news.sorted.partition_point(|posting| posting / BLOCK <= *term);
             let postings = news.sorted.get(first..last).unwrap_or_default();
-            postings.iter().map(|posting| floor(news.range.start, LARGEST) + posting % LARGEST)
+            postings.iter().map(|posting| floor(news.range.start, BLOCK) + posting % BLOCK)
         };
         let clauses = self.0.iter().map(|terms| Candidates::new(searched.clone(), terms.iter().flat_map(positions)));
         Candidates::of_all(clauses.collect()).unwrap_or_else(|| Candidates::all(searched))
     }
 
-    /// Searches sealed positions from one end of `range`, as far as one statement of bounded size reaches. A first
-    /// search reads little of a common term, since a little of it fills a page.
+    /// Searches sealed positions from one end of `range`, as far as one statement of bounded size reaches. The first
+    /// of a walk's `searches` reads little of a common term, since a little of it fills a page, and later ones more.
     pub async fn in_index(
         &self,
         log: &Log,
         tenant: &str,
         range: Range<u64>,
         newest_first: bool,
-        first_search: bool,
+        searches: u32,
     ) -> Result<Candidates> {
         let terms = self.0.iter().map(Vec::len).sum::<usize>().max(1);
-        let (own, shared) = (if first_search { 1 } else { (16 / terms).clamp(1, 8) }, (2048 / terms).clamp(8, 256));
+        let (own, shared) = ((1 << (3 * searches.min(2))).min(64 / terms).max(1), (2048 / terms).clamp(8, 256));
         let slots_of = |term: &u64| {
-            let [large, middle, small] = SEGMENTS.map(|size| (shared_slot(*term, size), shared));
-            [(own_slot(*term), own), large, middle, small]
+            let look = |slot, most, size| Look { slot, most, floor: floor(range.start, size) };
+            let [large, middle, small] = SEGMENTS.map(|size| look(shared_slot(*term, size), shared, size));
+            [look(own_slot(*term), own, LARGEST), look(shared_slot(*term, BLOCK), shared, BLOCK), large, middle, small]
         };
         let slots: Vec<_> = self.0.iter().flatten().flat_map(slots_of).collect();
-        let found = log.lookup(tenant, &slots, floor(range.start, LARGEST), range.clone(), newest_first).await?;
+        let found = log.lookup(tenant, &slots, range.clone(), newest_first).await?;
 
         let mut found = slots.iter().zip(&found);
         let mut clauses = Vec::new();
         for terms in &self.0 {
             let (mut searched, mut rows_by_term) = (range.clone(), Vec::new());
             for term in terms {
-                for ((_, most), rows) in found.by_ref().take(1 + SEGMENTS.len()) {
+                for (Look { most, .. }, rows) in found.by_ref().take(2 + SEGMENTS.len()) {
                     // A slot that gave all that it was allowed may have more beyond.
                     if rows.len() == *most && newest_first {
                         searched.start =
@@ -228,9 +265,9 @@ impl Probe {
             }
             rows_by_term.retain(|(_, row)| row.segment.start < searched.end && searched.start < row.segment.end);
             let positions = rows_by_term.into_iter().flat_map(|(term, row)| {
-                let postings = decode(row).skip_while(move |posting| posting / LARGEST < term);
-                let postings = postings.take_while(move |posting| posting / LARGEST == term);
-                postings.map(|posting| floor(row.segment.start, LARGEST) + posting % LARGEST)
+                let postings = decode(row).skip_while(move |posting| posting / BLOCK < term);
+                let postings = postings.take_while(move |posting| posting / BLOCK == term);
+                postings.map(|posting| floor(row.segment.start, BLOCK) + posting % BLOCK)
             });
             clauses.push(Candidates::new(searched, positions));
         }

@@ -5,7 +5,7 @@ pub mod explain;
 pub mod export;
 pub mod facets;
 pub mod filter;
-mod index;
+pub mod index;
 pub mod proofs;
 pub mod query;
 pub mod replay;

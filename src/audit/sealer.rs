@@ -4,14 +4,14 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{
     checkpoint::{Checkpoint, PublicKeys, Signers},
-    index::{self, Postings},
+    index::{self, Postings, Slice},
     scan::BATCH,
     tree::{Claim, Edge, Hash},
 };
 use crate::{
     model::{Error, Result},
     pb::{RawEntry, Tile},
-    store::audit::{Head, Log, Seal},
+    store::audit::{Head, IndexRow, Log, Seal},
 };
 
 /// The pause between two rounds.
@@ -69,7 +69,7 @@ impl Sealer {
         }
     }
 
-    /// Makes one seal, unless another sealer is making one. Gives how many entries it had to leave for the next.
+    /// Makes one seal, unless another sealer is making one. Gives how many entries, and steps of merging, are left.
     pub async fn seal(&mut self, tenant: &str) -> Result<u64> {
         let Some((mut seal, head)) = self.log.begin_seal(tenant).await? else { return Ok(0) };
         let edge = self.trusted_edge(&mut seal, tenant, &head).await?;
@@ -90,12 +90,13 @@ impl Sealer {
         let Growth { edge, mut tiles, postings } = growth;
         let first = index::first_replaced(&(head.size..edge.size()));
         let (replaced, size) = (seal.take_index(first).await?, edge.size());
-        let rows = off_runtime(move || postings.into_rows(&replaced, first..size)).await?;
+        let mut rows = off_runtime(move || postings.into_rows(&replaced, first..size)).await?;
+        let steps_left = merge_a_slice(&mut seal, head.size, &mut rows).await?;
         tiles.extend(edge.grown_since(head.size));
         let checkpoint = self.signers.sign(tenant, size, edge.root())?;
         seal.commit(size, &checkpoint, &self.signers.public_bytes(), &tiles, &rows).await?;
         self.seen.insert(tenant.to_owned(), (size, edge.root()));
-        Ok(head.log_size.saturating_sub(size))
+        Ok(head.log_size.saturating_sub(size) + steps_left + Slice::count(size) - Slice::count(head.size))
     }
 
     /// The stored edge, if it is that of a checkpoint which this gate's keys signed, and extends all that this process
@@ -122,6 +123,16 @@ impl Sealer {
         self.seen.insert(tenant.to_owned(), (head.size, root));
         Ok(edge)
     }
+}
+
+/// Takes the next step of merging the index of `size` entries, if one is due. Gives how many are left.
+pub async fn merge_a_slice(seal: &mut Seal<'_>, size: u64, rows: &mut Vec<IndexRow>) -> Result<u64> {
+    let steps = Slice::count(size);
+    let Some(step) = seal.next_step(steps).await? else { return Ok(0) };
+    let slice = Slice::nth(step);
+    let replaced = seal.take_slots(slice.slots.clone(), &slice.block).await?;
+    rows.extend(off_runtime(move || slice.merge(&replaced)).await?);
+    Ok(steps - step - 1)
 }
 
 impl Growth {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context as _;
 use serde::Serialize;
 
-use crate::{Client, pb};
+use crate::{Client, client::Security, pb};
 pub use crate::{
     manifest::files::{open, read_text},
     model::text::printable,
@@ -49,7 +49,8 @@ impl Context {
             .context("FINALGATE_URL is not set. For a gate run by `dev --dir D`: set -a; . D/env; set +a")?;
         let token = (["FINALGATE_TOKEN", &format!("FINALGATE_{role}_TOKEN")].into_iter().find_map(env::var_os))
             .context("FINALGATE_TOKEN is not set")?;
-        Ok(Client::new(url.trim(), &token.to_string_lossy())?)
+        let client = Client::secured(url.trim(), &token.to_string_lossy(), &Security::from_env())?;
+        Ok(client.in_trace(&env::var("TRACEPARENT").unwrap_or_default()))
     }
 
     /// Prints `response` as proto JSON if that was asked for, and otherwise what `for_people` makes of it.

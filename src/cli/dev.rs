@@ -15,8 +15,9 @@ use serde_json::json;
 use super::{
     Context, Exit,
     context::{printable, read_text},
-    serve::{self, Gate, Listen},
-    telemetry::Telemetry,
+    listen::{Listen, TlsFiles},
+    serve::{self, Server},
+    telemetry::{Format, Telemetry},
 };
 use crate::{
     Client,
@@ -75,7 +76,7 @@ pub fn forget_pgoptions() -> Result<()> {
 impl Dev {
     pub async fn run(self, context: &Context) -> Result<Exit> {
         forget_pgoptions()?;
-        let _telemetry = Telemetry::start(serve::LOG_FILTER)?;
+        let _telemetry = Telemetry::start(serve::LOG_FILTER, Format::Text)?;
         let dir = path::absolute(&self.dir)?;
         let new_dir = !dir.exists();
         let _lock = devdb::occupy(&dir)?;
@@ -85,8 +86,8 @@ impl Dev {
         }
         let (env_file, founded_file) = (dir.join("env"), dir.join("tenant.json"));
         remove_stale(&env_file)?;
-        let listener = self.listen.bind().await?;
-        let site = self.listen.site(&listener)?;
+        let ports = self.listen.bind(TlsFiles::default()).await?;
+        let site = self.listen.site(&ports)?;
 
         let mut postgres = Postgres::open(&dir.join("postgres"))?;
         let keys = Keys::parse(&devdb::kept(&dir.join("keys"), service::generate_key)?)?;
@@ -95,7 +96,7 @@ impl Dev {
         let database = earlier.as_ref().map_or_else(|| postgres.new_database(), |it| Ok(it.database.clone()))?;
         let database_url = postgres.url_of(&database);
         let service = Service::new(Store::connect(&database_url).await?, keys).with_site(site);
-        let gate = Gate::start(service.clone(), listener)?;
+        let gate = Server::gate(service.clone(), ports)?;
         let url = gate.url.clone();
         let founded = match earlier {
             Some(founded) => founded,

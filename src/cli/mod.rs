@@ -6,6 +6,7 @@ mod budgets;
 mod calls;
 mod configure;
 mod context;
+mod database;
 mod demo;
 mod dev;
 mod directory;
@@ -14,6 +15,7 @@ mod exec;
 mod held;
 mod import;
 mod inbox;
+mod listen;
 mod mcp;
 mod raw;
 mod render;
@@ -59,8 +61,10 @@ enum Command {
     Demo,
     /// Run a gate on a private Postgres, and write its address and tokens to D/env
     Dev(dev::Dev),
+    /// Run the gate on DATABASE_URL, with the keys in FINALGATE_KEYS; or a relay to one
+    Serve(serve::Serve),
     #[command(flatten)]
-    Serve(serve::Command),
+    Database(database::Command),
     #[command(flatten)]
     Configure(configure::Command),
     #[command(flatten)]
@@ -100,12 +104,12 @@ enum Command {
     },
 }
 
-/// Half the cores, unless `TOKIO_WORKER_THREADS` says otherwise. A tenant's batches are decided one at a time, and a
+/// Half the cores but at least two threads, unless `TOKIO_WORKER_THREADS` says otherwise. A tenant's batches are decided one at a time, and a
 /// gate usually shares its machine with a database or a worker: more threads mostly pass memory between cores.
 pub fn main() -> ExitCode {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        runtime.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)));
+        runtime.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2).max(2)));
     }
     match runtime.enable_all().build() {
         Ok(runtime) => runtime.block_on(run()),
@@ -122,6 +126,7 @@ async fn run() -> ExitCode {
         Command::Demo => demo::run(&context).await,
         Command::Dev(command) => command.run(&context).await,
         Command::Serve(command) => command.run(&context).await,
+        Command::Database(command) => command.run(&context).await,
         Command::Configure(command) => command.run(&context).await,
         Command::Runs(command) => command.run(&context).await,
         Command::Calls(command) => command.run(&context).await,

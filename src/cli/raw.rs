@@ -57,13 +57,13 @@ impl Call {
         let path = format!("/{}/{}", service.full_name(), method.name()).parse()?;
         let mut replies =
             grpc.server_streaming(Request::new(request), path, Dynamic(method.output())).await?.into_inner();
-        let mut exit = Exit::Failed;
+        let mut exit = None;
         while let Some(reply) = replies.message().await? {
             let json = if method.is_server_streaming() { serde_json::to_string } else { serde_json::to_string_pretty };
             print_json(&json(&reply)?)?;
-            exit = outcome(method.name(), &reply)?;
+            exit = exit.filter(|exit| *exit != Exit::Done).or(Some(outcome(method.name(), &reply)?));
         }
-        Ok(if method.is_server_streaming() { Exit::Done } else { exit })
+        Ok(exit.unwrap_or(if method.is_server_streaming() { Exit::Done } else { Exit::Failed }))
     }
 }
 
@@ -72,6 +72,10 @@ fn outcome(method: &str, reply: &DynamicMessage) -> Result<Exit> {
     Ok(match method {
         "Prepare" => Exit::of(reply.transcode_to::<pb::PrepareResponse>()?.decision.as_ref()),
         "FinalGate" => Exit::of(reply.transcode_to::<pb::FinalGateResponse>()?.decision.as_ref()),
+        "FinalGateBatch" => match reply.transcode_to::<pb::FinalGateBatchResponse>()?.result {
+            Some(pb::final_gate_batch_response::Result::Response(response)) => Exit::of(response.decision.as_ref()),
+            _ => Exit::Failed,
+        },
         "Resume" => Exit::of(reply.transcode_to::<pb::ResumeResponse>()?.decision.as_ref()),
         "QueryStatus" if !reply.transcode_to::<pb::QueryStatusResponse>()?.allowed => Exit::Denied,
         _ => Exit::Done,

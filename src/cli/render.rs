@@ -168,3 +168,7 @@ fn advice(action: pb::NextAction) -> String {
     };
     format!("{}: {how}", words(action))
 }
+
+pub fn noted(text: String, note: &str) -> String {
+    if note.is_empty() { text } else { format!("{text} ({note})") }
+}

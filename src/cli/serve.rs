@@ -1,88 +1,154 @@
-//! Running a gate, and the commands that go with its database and keys.
+//! Running a gate or a relay.
 
-use std::{env, net::SocketAddr};
+use std::env;
 
 use anyhow::{Context as _, Result, bail};
+use axum::Router;
 use serde_json::json;
 use tokio::{
-    net::TcpListener,
     signal::unix::{SignalKind, signal},
     task::JoinHandle,
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Context, Exit, inbox::Pages, render::Fields, telemetry::Telemetry};
+use super::{
+    Context, Exit, database,
+    listen::{Listen, Ports, TlsFiles},
+    telemetry::{Format, Telemetry},
+};
 use crate::{
-    grpc, pb,
+    client::Security,
+    grpc,
+    http::monitor,
+    net::Listener,
+    notify::outbound,
+    relay::Relay,
     rules::Keys,
-    service::{self, Founding, Service, Site},
-    store::Store,
+    service::{Service, workloads::Issuer},
 };
 
 pub const LOG_FILTER: &str = "warn,finalgate=info";
 
 #[derive(clap::Args)]
-pub struct Listen {
-    /// The address to listen on. Port 0 picks a free one
-    #[arg(long, value_name = "ADDR", env = "FINALGATE_LISTEN", default_value = "127.0.0.1:7420")]
-    listen: String,
-    /// Allow an address other than loopback, since a proxy in front encrypts the traffic
-    #[arg(long)]
-    behind_tls_proxy: bool,
+pub struct Serve {
     #[command(flatten)]
-    pages: Pages,
+    listen: Listen,
+    #[command(flatten)]
+    tls: TlsFiles,
+    /// Be a relay to the gate at this URL, with no keys and no database
+    #[arg(long, value_name = "URL", env = "FINALGATE_UPSTREAM")]
+    #[arg(conflicts_with_all = ["jwt_issuer", "oidc_issuer", "tls_client_ca"])]
+    upstream: Option<String>,
+    /// Accept workloads' JWTs whose `iss` is this
+    #[arg(long, value_name = "ISS", env = "FINALGATE_JWT_ISSUER", requires = "jwt_keys")]
+    jwt_issuer: Option<String>,
+    /// The issuer's JSON Web Key Set: a file, or a URL
+    #[arg(long, value_name = "FILE|URL", env = "FINALGATE_JWT_KEYS", requires = "jwt_issuer")]
+    jwt_keys: Option<String>,
+    /// The `aud` that those JWTs must have
+    #[arg(long, value_name = "AUD", env = "FINALGATE_JWT_AUDIENCE", default_value = "finalgate")]
+    jwt_audience: String,
+    /// The form of the log on standard error
+    #[arg(long, value_name = "FORMAT", env = "FINALGATE_LOG_FORMAT", default_value = "json")]
+    log_format: Format,
 }
 
-impl Listen {
-    pub fn site(&self, listener: &TcpListener) -> Result<Site> {
-        let scheme = if self.behind_tls_proxy { "https" } else { "http" };
-        self.pages.site(format!("{scheme}://{}", listener.local_addr()?))
+impl Serve {
+    pub async fn run(self, context: &Context) -> Result<Exit> {
+        let _telemetry = Telemetry::start(LOG_FILTER, self.log_format)?;
+        let server = match self.upstream.clone() {
+            Some(upstream) => self.relay(upstream.trim()).await?,
+            None => self.gate().await?,
+        };
+        let stop = stop_signal()?;
+        tracing::info!(url = server.url, metrics = server.monitor, version = env!("CARGO_PKG_VERSION"), "listening");
+        // A server doesn't stop because nobody reads its output.
+        let addresses = json!({ "url": server.url, "metrics": server.monitor });
+        let _ = context.print(&addresses, |_| format!("listening on {}", server.url));
+        server
+            .serve_until(async {
+                stop.await;
+                Ok(Exit::Done)
+            })
+            .await
     }
 
-    pub async fn bind(&self) -> Result<TcpListener> {
-        let failed = || format!("can't listen on {}", self.listen);
-        let addresses: Vec<SocketAddr> = tokio::net::lookup_host(&self.listen).await.with_context(failed)?.collect();
-        if !self.behind_tls_proxy && !addresses.iter().all(|address| address.ip().is_loopback()) {
-            bail!(
-                "{} is not a loopback address, and the gate has no TLS: tokens would cross the network in the clear. \
-                 Put a TLS proxy in front of it, and add --behind-tls-proxy",
-                self.listen
-            );
+    async fn gate(self) -> Result<Server> {
+        let Ok(keys) = env::var("FINALGATE_KEYS") else {
+            bail!("FINALGATE_KEYS is not set. Make a key with `finalgate keys generate`, and give it to every replica")
+        };
+        let keys = Keys::parse(&keys).context("FINALGATE_KEYS is wrong")?;
+        let ports = self.listen.bind(self.tls).await?;
+        let site = self.listen.site(&ports)?;
+        let mut service = Service::new(database::store().await?, keys).with_site(site);
+        if let Some(url) = env::var("FINALGATE_AUDIT_DATABASE_URL").ok().filter(|url| !url.is_empty()) {
+            service = service.with_audit_database(&url).context("FINALGATE_AUDIT_DATABASE_URL")?;
         }
-        TcpListener::bind(addresses.as_slice()).await.with_context(failed)
+        if let Some((issuer, keys)) = self.jwt_issuer.zip(self.jwt_keys) {
+            service = service.with_issuer(Issuer::new(issuer, self.jwt_audience, keys).await?);
+        }
+        Server::gate(service, ports)
+    }
+
+    async fn relay(self, upstream: &str) -> Result<Server> {
+        if upstream.starts_with("http:") && !self.listen.behind_tls_proxy {
+            outbound::address("--upstream", upstream)?;
+        }
+        let relay = Relay::new(Security::from_env().channel(upstream).context("--upstream")?);
+        let probed = relay.clone();
+        let probes = |shutdown| monitor::probes(move || probed.clone().is_ready(), shutdown);
+        Server::start(self.listen.bind(self.tls).await?, probes, |listener, shutdown| relay.serve(listener, shutdown))
     }
 }
 
-/// A gate that is taking calls. Dropping it tells it to stop.
-pub struct Gate {
+/// A gate or a relay that is taking calls. Dropping it tells it to stop.
+pub struct Server {
     pub url: String,
-    server: JoinHandle<Result<()>>,
+    monitor: Option<String>,
+    task: JoinHandle<crate::model::Result<()>>,
     stop: DropGuard,
 }
 
-impl Gate {
-    pub fn start(service: Service, listener: TcpListener) -> Result<Self> {
-        let url = format!("http://{}", listener.local_addr()?);
-        let stop = CancellationToken::new();
-        let shutdown = stop.clone();
-        let server = tokio::spawn(async move {
+impl Server {
+    pub fn gate(service: Service, ports: Ports) -> Result<Self> {
+        let monitored = service.clone();
+        let serve = move |listener, shutdown: CancellationToken| async move {
             let serving = async {
                 let _stops_the_background = shutdown.drop_guard_ref();
                 grpc::serve(service.clone(), listener, shutdown.clone()).await
             };
-            Ok(tokio::join!(serving, service.run_background(shutdown.clone())).0?)
-        });
-        Ok(Self { url, server, stop: stop.drop_guard() })
+            tokio::join!(serving, service.run_background(shutdown.clone())).0
+        };
+        Self::start(ports, |shutdown| monitor::of_gate(monitored, shutdown), serve)
+    }
+
+    fn start<F: Future<Output = crate::model::Result<()>> + Send + 'static>(
+        ports: Ports,
+        monitor: impl FnOnce(CancellationToken) -> Router,
+        serve: impl FnOnce(Listener, CancellationToken) -> F,
+    ) -> Result<Self> {
+        let (url, stop) = (ports.main.url()?, CancellationToken::new());
+        let address = ports.monitor.as_ref().map(|listener| listener.local_addr()).transpose()?;
+        if let Some(listener) = ports.monitor {
+            // It answers for as long as the process lives, so that a probe sees the drain.
+            tokio::spawn(axum::serve(listener, monitor(stop.clone())).into_future());
+        }
+        let task = tokio::spawn(serve(ports.main, stop.clone()));
+        Ok(Self { url, monitor: address.map(|address| format!("http://{address}")), task, stop: stop.drop_guard() })
     }
 
     /// Serves until `end` is ready, and then finishes the calls under way.
     pub async fn serve_until<T>(mut self, end: impl Future<Output = Result<T>>) -> Result<T> {
         let outcome = tokio::select! {
             outcome = end => outcome,
-            stopped = &mut self.server => return stopped?.and_then(|()| bail!("the gate stopped by itself")),
+            stopped = &mut self.task => {
+                stopped??;
+                bail!("the server stopped by itself")
+            }
         };
         drop(self.stop);
-        self.server.await?.and(outcome)
+        self.task.await??;
+        outcome
     }
 }
 
@@ -95,87 +161,4 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
-}
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Run the gate on DATABASE_URL, with the keys in FINALGATE_KEYS
-    Serve(Listen),
-    /// Add a tenant to DATABASE_URL
-    #[command(subcommand)]
-    Tenant(Tenant),
-    /// Make a key for FINALGATE_KEYS, or show the keys of signed permits
-    #[command(subcommand)]
-    Keys(Key),
-}
-
-#[derive(clap::Subcommand)]
-pub enum Tenant {
-    /// Create a tenant, and print its first admin token
-    Create { name: String },
-}
-
-#[derive(clap::Subcommand)]
-pub enum Key {
-    /// Print a new secret for FINALGATE_KEYS
-    Generate,
-    /// Print the JSON Web Key Set with which a provider checks permits
-    Public,
-}
-
-impl Command {
-    pub async fn run(self, context: &Context) -> Result<Exit> {
-        match self {
-            Self::Serve(listen) => {
-                let _telemetry = Telemetry::start(LOG_FILTER)?;
-                let (keys, listener) = (keys()?, listen.bind().await?);
-                let site = listen.site(&listener)?;
-                let mut service = Service::new(store().await?, keys).with_site(site);
-                if let Some(url) = env::var("FINALGATE_AUDIT_DATABASE_URL").ok().filter(|url| !url.is_empty()) {
-                    service = service.with_audit_database(&url).context("FINALGATE_AUDIT_DATABASE_URL")?;
-                }
-                let gate = Gate::start(service, listener)?;
-                let stop = stop_signal()?;
-                // A server doesn't stop because nobody reads its output.
-                let _ = context.print(&json!({ "url": gate.url }), |_| format!("listening on {}", gate.url));
-                gate.serve_until(async {
-                    stop.await;
-                    Ok(())
-                })
-                .await?;
-            }
-            Self::Tenant(Tenant::Create { name }) => {
-                let _telemetry = Telemetry::start("warn")?;
-                let keys = keys()?;
-                let tokens = Service::new(store().await?, keys).create_tenant(Founding::admin(&name)).await?;
-                let secret = tokens.first().context("the tenant has no token")?;
-                context.print(&json!({ "tenant": name, "secret": secret }), |_| {
-                    Fields::default().with("tenant", &name).with("admin token", secret).text()
-                })?;
-            }
-            Self::Keys(Key::Generate) => {
-                let key = service::generate_key();
-                context.print(&json!({ "key": key }), |_| key.clone())?;
-            }
-            Self::Keys(Key::Public) => {
-                let response = context.client("WORKER")?.gate().get_permit_keys(pb::GetPermitKeysRequest {}).await;
-                context.done(response, |it| it.jwks.clone())?;
-            }
-        }
-        Ok(Exit::Done)
-    }
-}
-
-fn keys() -> Result<Keys> {
-    let Ok(text) = env::var("FINALGATE_KEYS") else {
-        bail!("FINALGATE_KEYS is not set. Make a key with `finalgate keys generate`, and give it to every replica")
-    };
-    Keys::parse(&text).context("FINALGATE_KEYS is wrong")
-}
-
-async fn store() -> Result<Store> {
-    let Ok(url) = env::var("DATABASE_URL") else {
-        bail!("DATABASE_URL is not set. To try the gate with no database of your own, use `finalgate dev --dir D`")
-    };
-    Store::connect(&url).await.context("can't use the database of DATABASE_URL")
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::SdkTracerProvider};
+use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use tracing::{Level, Subscriber};
 use tracing_subscriber::{
     EnvFilter, Layer,
@@ -18,25 +18,35 @@ use tracing_subscriber::{
 
 const RPC_SPANS: &str = "finalgate::rpc";
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    /// One object on each line
+    Json,
+    Text,
+}
+
 /// Sends the last traces when it is dropped.
 pub struct Telemetry(Option<SdkTracerProvider>);
 
 impl Telemetry {
     /// Logs what `RUST_LOG`, or else `default_filter`, asks for. Exports traces if an OTLP endpoint is set.
-    pub fn start(default_filter: &str) -> Result<Self> {
+    pub fn start(default_filter: &str, format: Format) -> Result<Self> {
         let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let provider = set("OTEL_EXPORTER_OTLP_ENDPOINT").map(|_| provider(set("OTEL_SERVICE_NAME"))).transpose()?;
-        subscriber(set("RUST_LOG").as_deref().unwrap_or(default_filter), provider.as_ref()).try_init()?;
+        subscriber(set("RUST_LOG").as_deref().unwrap_or(default_filter), format, provider.as_ref()).try_init()?;
         Ok(Self(provider))
     }
 }
 
-fn subscriber(log_filter: &str, provider: Option<&SdkTracerProvider>) -> impl Subscriber + use<> {
+fn subscriber(log_filter: &str, format: Format, provider: Option<&SdkTracerProvider>) -> impl Subscriber + use<> {
     // With no layer interested in it, the span of an RPC is never made.
     let not_rpc_spans = filter_fn(|site| !(site.is_span() && site.target() == RPC_SPANS));
-    let logs = (tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal()))
-        .log_internal_errors(false)
-        .with_filter(not_rpc_spans.and(EnvFilter::builder().parse_lossy(log_filter)));
+    let logs = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let logs = match format {
+        Format::Json => logs.json().flatten_event(true).boxed(),
+        Format::Text => logs.with_ansi(io::stderr().is_terminal()).boxed(),
+    };
+    let logs = logs.with_filter(not_rpc_spans.and(EnvFilter::builder().parse_lossy(log_filter)));
     let traces = provider.map(|provider| {
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("finalgate"));
         layer.with_filter(Targets::new().with_target("finalgate", Level::INFO))
@@ -50,7 +60,6 @@ fn provider(service_name: Option<String>) -> Result<SdkTracerProvider> {
     let exporter = (opentelemetry_otlp::SpanExporter::builder().with_tonic().build())
         .context("can't export traces to OTEL_EXPORTER_OTLP_ENDPOINT")?;
     let resource = Resource::builder().with_service_name(service_name.unwrap_or_else(|| "finalgate".to_owned()));
-    opentelemetry::global::set_text_map_propagator(TraceContextPropagator::new());
     Ok(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build())
 }
 
@@ -70,7 +79,7 @@ mod tests {
     fn the_span_of_an_rpc_is_made_only_for_an_exporter() {
         let made = |provider| {
             let span = || !tracing::info_span!(target: RPC_SPANS, "rpc").is_disabled();
-            tracing::subscriber::with_default(subscriber("trace", provider), span)
+            tracing::subscriber::with_default(subscriber("trace", Format::Json, provider), span)
         };
         let provider = SdkTracerProvider::builder().build();
         assert!(!made(None));

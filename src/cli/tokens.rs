@@ -41,6 +41,9 @@ pub enum Command {
         /// When it ends [default: never]
         #[arg(long, value_name = "TIME", value_parser = values::moment)]
         expires: Option<Time>,
+        /// In place of a secret, take a client certificate with this name, or a JWT with this subject
+        #[arg(long, value_name = "certificate:NAME|jwt:SUBJECT", default_value = "", hide_default_value = true)]
+        workload: String,
     },
     /// List the tokens that are not revoked
     List,
@@ -55,10 +58,17 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<Exit> {
         let mut admin = context.client("ADMIN")?.admin();
         match self {
-            Self::Create { principal, grants, connections, sources, expires } => {
+            Self::Create { principal, grants, connections, sources, expires, workload } => {
                 let grants = grants.into_iter().map(Into::into).collect();
-                let token =
-                    pb::Token { principal, grants, connections, sources, expires_at: expires, ..Default::default() };
+                let token = pb::Token {
+                    principal,
+                    grants,
+                    connections,
+                    sources,
+                    expires_at: expires,
+                    workload,
+                    ..Default::default()
+                };
                 context.done(admin.create_token(pb::CreateTokenRequest { token: Some(token) }).await, |it| {
                     (Fields::default().each("id", it.token.iter().map(|token| &token.id)))
                         .each("grants", it.token.iter().map(powers))
@@ -91,5 +101,5 @@ fn powers(token: &pb::Token) -> String {
         Grant::Source => format!("source ({})", token.sources.join(" ")),
         grant => words(grant),
     };
-    token.grants().map(power).collect::<Vec<_>>().join(", ")
+    render::noted(token.grants().map(power).collect::<Vec<_>>().join(", "), &token.workload)
 }

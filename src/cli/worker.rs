@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context as _, Result};
 
 use super::{Context, printable, read_text, runs::Mandate};
-use crate::Client;
+use crate::{Client, client::Security};
 
 #[derive(clap::Args)]
 pub struct Worker {
@@ -38,7 +38,8 @@ impl Worker {
         let variables = self.variables()?;
         let find = |name: &str| variables.get(name).with_context(|| format!("{} has no line {name}=…", file.display()));
         let token = find("FINALGATE_WORKER_TOKEN").or_else(|missing| find("FINALGATE_TOKEN").or(Err(missing)))?;
-        Ok(Client::new(find("FINALGATE_URL")?, token)?)
+        let security = Security::from_variables(|name| variables.get(name).cloned());
+        Ok(Client::secured(find("FINALGATE_URL")?, token, &security)?)
     }
 }
 

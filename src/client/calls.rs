@@ -86,8 +86,7 @@ impl Client {
         let request = pb::FinalGateRequest { request_id: request_id(), enqueue: false, ..request.into() };
         let bytes = request.proposal.as_ref().map_or(0, |proposal| proposal.arguments.len());
         limits::at_most("proposal.arguments", bytes, limits::PAYLOAD_BYTES, "bytes")?;
-        let ask = |it| async move { self.gate().final_gate(it).await };
-        let (response, sent) = self.send_timed(&request, ask).await?;
+        let (response, sent) = self.retrying(|| self.ask_once(request.clone())).await?;
         let pb::FinalGateResponse { intent_id, digest, decision, dispatch } = response;
         let asked_for = |dispatch: &pb::Dispatch| match &request.proposal {
             Some(proposal) => {
@@ -150,7 +149,7 @@ impl Client {
     pub async fn enqueue(&self, request: impl Into<pb::FinalGateRequest>) -> Result<pb::FinalGateResponse> {
         let request =
             pb::FinalGateRequest { request_id: request_id(), enqueue: true, keep_trying: true, ..request.into() };
-        self.send(&request, |it| async move { self.gate().final_gate(it).await }).await
+        Ok(self.retrying(|| self.ask_once(request.clone())).await?.0)
     }
 
     /// Settles an unknown attempt by asking its provider. `query` takes the idempotency key, and gives the result if

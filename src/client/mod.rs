@@ -1,25 +1,25 @@
 //! The Rust client: calls that retry, leases that run an effect safely, and the generated stubs beneath them.
 
 mod adapter;
+mod batcher;
 mod calls;
+mod connect;
 mod lease;
 mod retry;
 mod words;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub use adapter::Adapter;
 pub use calls::{Answer, Stopped};
+pub use connect::{Bearer, Security};
 pub use lease::{BoxError, Credentials, Executed, Job, Lease, Report, Unresolved};
-use tonic::{
-    Request, Status,
-    metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::{Channel, Endpoint},
-};
+#[cfg(feature = "server")]
+pub(crate) use retry::unreachable_gate;
+use tonic::{service::interceptor::InterceptedService, transport::Channel};
 
 use crate::{
-    model::{Error, Result},
+    model::Result,
     pb::{
         admin_service_client::AdminServiceClient, audit_service_client::AuditServiceClient,
         gate_service_client::GateServiceClient, review_service_client::ReviewServiceClient,
@@ -29,41 +29,43 @@ use crate::{
 /// A channel that sends a token with each call.
 pub type Transport = InterceptedService<Channel, Bearer>;
 
-/// Adds the `authorization` header.
-#[derive(Clone, Debug)]
-pub struct Bearer(AsciiMetadataValue);
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
-        Ok(request)
-    }
-}
-
-/// A connection to a gate. Clones share it. A failed call's `Status` converts into an [`Error`].
+/// A connection to a gate. Clones share it. A failed call's `Status` converts into an [`Error`](crate::model::Error).
 #[derive(Clone, Debug)]
 pub struct Client {
     channel: Channel,
     bearer: Bearer,
     deadline: Duration,
+    batcher: Arc<batcher::Batcher>,
 }
 
 impl Client {
-    /// Connects at the first call, and again whenever the connection is lost.
+    /// For `http://HOST:PORT`, `https://HOST:PORT` or `unix:PATH`. It connects at the first call, and again whenever
+    /// the connection is lost.
     pub fn new(url: &str, token: &str) -> Result<Self> {
-        let endpoint = Endpoint::from_shared(url.to_owned())
-            .ok()
-            .filter(|endpoint| endpoint.uri().scheme_str() == Some("http"))
-            .ok_or_else(|| Error::invalid("url", format!("{url:?} is not of the form http://HOST:PORT")))?;
-        Self::on(endpoint.connect_timeout(Duration::from_secs(5)).connect_lazy(), token)
+        Self::secured(url, token, &Security::default())
+    }
+
+    /// With a private authority, a client certificate or a workload's JWT.
+    pub fn secured(url: &str, token: &str, security: &Security) -> Result<Self> {
+        let client = Self::on(security.channel(url)?, token)?;
+        Ok(Self { bearer: Bearer::new(token, security.jwt_file.as_deref())?, ..client })
     }
 
     /// Uses a channel that the caller has set up.
     pub fn on(channel: Channel, token: &str) -> Result<Self> {
-        let mut header: AsciiMetadataValue = (format!("Bearer {}", token.trim()).parse())
-            .map_err(|_| Error::invalid("token", "has a character that no token has"))?;
-        header.set_sensitive(true);
-        Ok(Self { channel, bearer: Bearer(header), deadline: Duration::from_secs(10) })
+        Ok(Self {
+            channel,
+            bearer: Bearer::new(token, None)?,
+            deadline: Duration::from_secs(10),
+            batcher: Arc::default(),
+        })
+    }
+
+    /// Makes its calls, and their decisions, part of the trace that this W3C `traceparent` names. Empty is none.
+    #[must_use]
+    pub fn in_trace(mut self, traceparent: &str) -> Self {
+        self.bearer.traceparent = Some(traceparent).filter(|it| !it.is_empty()).and_then(|it| it.parse().ok());
+        self
     }
 
     /// The same connection under another token.

@@ -11,7 +11,6 @@ use crate::{
     pb::ErrorReason,
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 impl Client {
@@ -29,31 +28,53 @@ impl Client {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let (deadline, mut pause) = (Instant::now() + self.deadline, FIRST_PAUSE);
+        self.retrying(|| {
+            let response = rpc(request.clone());
+            async { response.await.map(Response::into_inner).map_err(explain) }
+        })
+        .await
+    }
+
+    pub(super) async fn retrying<T, F: Future<Output = Result<T>>>(
+        &self,
+        once: impl Fn() -> F,
+    ) -> Result<(T, Instant)> {
+        let (deadline, mut pause) = (Instant::now() + self.deadline, Duration::ZERO);
         loop {
             let sent = Instant::now();
-            let error = match timeout_at(deadline, rpc(request.clone())).await {
-                Ok(Ok(response)) => return Ok((response.into_inner(), sent)),
-                Ok(Err(status)) => explain(status),
-                Err(_) => unreachable_gate(format_args!("no answer within {:?}", self.deadline)),
+            let error = match timeout_at(deadline, once()).await {
+                Ok(Ok(response)) => return Ok((response, sent)),
+                Ok(Err(error)) => error,
+                Err(_) => out_of_reach(format_args!("no answer within {:?}", self.deadline)),
             };
-            if !error.reason.is_transient() || Instant::now() + pause >= deadline {
+            pause = (pause * 2).min(LONGEST_PAUSE).max(error.reason.retry_after());
+            // Callers that were shed together must not all come back together. A UUID ends in random bits.
+            let [.., random] = uuid::Uuid::now_v7().into_bytes();
+            let wait = pause + pause * random.into() / 512;
+            if !error.reason.is_transient() || Instant::now() + wait >= deadline {
                 return Err(error);
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            sleep(wait).await;
         }
     }
 }
 
 /// A status with a source came from the transport, whatever its code.
-fn explain(status: Status) -> Error {
-    match std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last() {
+pub(super) fn explain(status: Status) -> Error {
+    match std::error::Error::source(&status) {
         Some(cause) => unreachable_gate(cause),
         None => status.into(),
     }
 }
 
-fn unreachable_gate(cause: impl std::fmt::Display) -> Error {
+pub(super) fn root<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a dyn std::error::Error {
+    error.source().map_or(error, root)
+}
+
+pub fn unreachable_gate(error: &(dyn std::error::Error + 'static)) -> Error {
+    out_of_reach(root(error))
+}
+
+fn out_of_reach(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorReason::Unavailable, format!("the gate can't be reached: {cause}"))
 }

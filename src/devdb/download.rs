@@ -48,6 +48,7 @@ pub fn bin_dir() -> Result<PathBuf> {
 }
 
 fn fetch(url: &str, limit: u64) -> Result<Vec<u8>> {
+    crate::tls::install_provider();
     let config = (ureq::Agent::config_builder().timeout_connect(Some(Duration::from_secs(15))))
         .timeout_global(Some(Duration::from_secs(600)));
     (config.build().new_agent().get(url).call())

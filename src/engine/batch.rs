@@ -13,8 +13,8 @@ use crate::{
 /// How often a batch is decided again before it is halved, and a lone command before it fails.
 const BATCH_TRIES: u32 = 6;
 const LONE_TRIES: u32 = 30;
-/// Enough to use up a whole pool of connections that died while they were idle.
-const RECONNECTIONS: u32 = 10;
+/// Connections can die while they are idle, and the first failure discards them all.
+const RECONNECTIONS: u32 = 2;
 /// The large values that a batch of several commands may hold at once.
 const LOADED_BYTES: usize = 16 << 20;
 /// Each load fetches all that the commands missed, so this is far more than the deepest chain of rows needs.
@@ -61,6 +61,8 @@ impl Batch {
         wants.keys.sort_unstable();
         wants.keys.dedup();
 
+        // Anybody can make up tenants, and each would otherwise get a turn at the connections.
+        let _newcomer = if snapshot.known.has_tenant() { None } else { engine.newcomers.acquire().await.ok() };
         let mut session = engine.store.session().await.map_err(Setback::Failed)?;
         let (several, mut held) = (self.jobs.len() > 1, 0);
         let mut undecided: Vec<_> = self.jobs.iter_mut().collect();
@@ -85,13 +87,20 @@ impl Batch {
         Err(Setback::Failed(Error::internal("the request needed too many loads")))
     }
 
+    pub fn size(&self) -> usize {
+        self.jobs.len()
+    }
+
     pub fn reply(self, result: &Result<()>) {
         self.jobs.into_iter().for_each(|job| job.reply(result.clone()));
     }
 
     /// Puts the batch on `backlog` to be tried again, or fails it. One that keeps failing is halved first, so that one
     /// bad command fails alone.
-    pub fn recover(mut self, setback: Setback, backlog: &mut Vec<Self>) {
+    pub fn recover(mut self, setback: Setback, backlog: &mut Vec<Self>, engine: &Engine) {
+        if matches!(setback, Setback::Overtaken | Setback::Stale) {
+            engine.metrics.conflicts.inc();
+        }
         let several = self.jobs.len() > 1;
         let error = match setback {
             Setback::Overtaken => return backlog.push(self),

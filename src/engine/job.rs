@@ -12,8 +12,6 @@ use crate::{
 pub(super) trait Job: Send {
     fn wants(&self) -> &Wants;
 
-    fn bytes(&self) -> usize;
-
     /// False once the caller has hung up.
     fn is_awaited(&self) -> bool;
 
@@ -24,9 +22,8 @@ pub(super) trait Job: Send {
     fn reply(self: Box<Self>, batch: Result<()>);
 }
 
-struct Waiting<T, F> {
+struct Queued<T, F> {
     wants: Wants,
-    bytes: usize,
     command: F,
     result: Option<Result<T>>,
     reply: oneshot::Sender<Result<T>>,
@@ -34,20 +31,15 @@ struct Waiting<T, F> {
 
 pub(super) fn new<T: Send + 'static>(
     wants: Wants,
-    bytes: usize,
     command: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
 ) -> (Box<dyn Job>, oneshot::Receiver<Result<T>>) {
     let (reply, receiver) = oneshot::channel();
-    (Box::new(Waiting { wants, bytes, command, result: None, reply }), receiver)
+    (Box::new(Queued { wants, command, result: None, reply }), receiver)
 }
 
-impl<T: Send, F: Fn(&mut Tx) -> Result<T> + Send> Job for Waiting<T, F> {
+impl<T: Send, F: Fn(&mut Tx) -> Result<T> + Send> Job for Queued<T, F> {
     fn wants(&self) -> &Wants {
         &self.wants
-    }
-
-    fn bytes(&self) -> usize {
-        self.bytes
     }
 
     fn is_awaited(&self) -> bool {

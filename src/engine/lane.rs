@@ -3,7 +3,7 @@
 //! One batch commits at a time. A gate that is alone doesn't wait for that: it decides the next batch on the state that
 //! the commit will leave, and sends it to queue at the tenant's lock. The store refuses it unless it finds that state.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use tokio::{
     sync::{Notify, oneshot},
@@ -19,17 +19,19 @@ use crate::{
     store::Session,
 };
 
-type Flight = JoinHandle<Result<Landing, (Batch, Setback)>>;
+/// A commit under way.
+struct Flight {
+    task: JoinHandle<Result<Landing, (Batch, Setback)>>,
+    /// Ends with the commit, and says whether it succeeded.
+    landed: oneshot::Receiver<()>,
+}
 
 pub(super) struct Lane {
     engine: Arc<Engine>,
     tenant: Arc<str>,
     snapshot: Snapshot,
     filled: Arc<Notify>,
-    /// The commit under way.
     flight: Option<Flight>,
-    /// Ends with that commit, and says whether it succeeded.
-    landed: Option<oneshot::Receiver<()>>,
     /// Batches to try again before any new one, the next at the end.
     backlog: Vec<Batch>,
 }
@@ -42,7 +44,6 @@ impl Lane {
             snapshot: Snapshot::new(known),
             filled,
             flight: None,
-            landed: None,
             backlog: Vec::new(),
         }
     }
@@ -53,10 +54,10 @@ impl Lane {
             if !self.snapshot.known.is_alone() || !self.backlog.is_empty() {
                 self.land().await;
             }
-            while let Some(landed) = self.landed.as_mut().filter(|_| !self.engine.is_filled(&self.tenant)) {
+            while let Some(flight) = self.flight.as_mut().filter(|_| !self.engine.is_filled(&self.tenant)) {
                 tokio::select! {
                     () = self.filled.notified() => {}
-                    _ = landed => {
+                    _ = &mut flight.landed => {
                         self.land().await;
                     }
                 }
@@ -77,7 +78,7 @@ impl Lane {
             Ok(session) => session,
             Err(setback) => {
                 self.land().await;
-                return batch.recover(setback, &mut self.backlog);
+                return batch.recover(setback, &mut self.backlog, &self.engine);
             }
         };
         let Some(changes) = self.snapshot.finish() else {
@@ -85,10 +86,11 @@ impl Lane {
             return if self.land().await { batch.reply(&Ok(())) } else { self.backlog.push(batch) };
         };
         let (done, landed) = oneshot::channel();
-        let follows = self.landed.replace(landed);
-        let flight =
-            tokio::spawn(Commit { session, tenant: Arc::clone(&self.tenant), changes, follows, done }.run(batch));
-        if let Some(earlier) = self.flight.replace(flight)
+        let (earlier, follows) = self.flight.take().map(|flight| (flight.task, flight.landed)).unzip();
+        let (engine, tenant) = (Arc::clone(&self.engine), Arc::clone(&self.tenant));
+        let task = tokio::spawn(Commit { engine, session, tenant, changes, follows, done }.run(batch));
+        self.flight = Some(Flight { task, landed });
+        if let Some(earlier) = earlier
             && self.await_flight(earlier).await.is_none()
         {
             self.land().await;
@@ -98,20 +100,20 @@ impl Lane {
     /// Waits for the commit under way. False if the tenant is not as that commit was expected to leave it.
     async fn land(&mut self) -> bool {
         let Some(flight) = self.flight.take() else { return true };
-        self.landed = None;
-        let landing = self.await_flight(flight).await;
+        let landing = self.await_flight(flight.task).await;
         self.snapshot.known.land(landing);
         landing == Some(Landing::Alone)
     }
 
     /// `None` if it did not commit, or may not have.
-    async fn await_flight(&mut self, flight: Flight) -> Option<Landing> {
-        flight.await.ok()?.map_err(|(batch, setback)| batch.recover(setback, &mut self.backlog)).ok()
+    async fn await_flight(&mut self, task: JoinHandle<Result<Landing, (Batch, Setback)>>) -> Option<Landing> {
+        task.await.ok()?.map_err(|(batch, setback)| batch.recover(setback, &mut self.backlog, &self.engine)).ok()
     }
 }
 
 /// A task of its own, so that the replies don't wait for the next batch to be decided.
 struct Commit {
+    engine: Arc<Engine>,
     session: Session,
     tenant: Arc<str>,
     changes: Changes,
@@ -122,6 +124,7 @@ struct Commit {
 
 impl Commit {
     async fn run(mut self, batch: Batch) -> Result<Landing, (Batch, Setback)> {
+        let started = Instant::now();
         let mut result = self.session.commit(&self.tenant, &self.changes).await;
         // A small commit can reach the lock before the large one that it follows.
         if result == Ok(Landing::Refused)
@@ -134,6 +137,7 @@ impl Commit {
             Ok(Landing::Refused) => Err((batch, Setback::Stale)),
             Ok(landing) => {
                 let _ = self.done.send(());
+                self.engine.metrics.committed(batch.size(), &self.changes, started.elapsed());
                 batch.reply(&Ok(()));
                 Ok(landing)
             }

@@ -3,17 +3,22 @@
 mod batch;
 mod job;
 mod lane;
+mod metrics;
 mod sweeper;
+mod waiting;
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use batch::Batch;
 use job::Job;
 use lane::Lane;
-use tokio::sync::Notify;
+pub use metrics::Metrics;
+use tokio::sync::{Notify, Semaphore};
+pub use waiting::Ticket;
+use waiting::{Load, Waiting};
 
 use crate::{
     model::{Error, Result},
@@ -29,8 +34,8 @@ const BATCH_JOBS: usize = 128;
 /// Each batch has a fixed cost, so one starts before the last has landed only if this many commands are waiting.
 const OVERLAP_JOBS: usize = 96;
 const BATCH_BYTES: usize = 8 << 20;
-const LANE_JOBS: usize = 16_384;
-const LANE_BYTES: usize = 256 << 20;
+/// How many tenants that may not exist can use the database at once.
+const NEWCOMERS: usize = 2;
 /// What is remembered of all the tenants that are idle.
 const RESTING_BYTES: usize = 64 << 20;
 
@@ -38,84 +43,104 @@ pub struct Engine {
     pub store: Store,
     pub keys: Keys,
     pub library: Library,
+    pub metrics: Metrics,
     lanes: Mutex<Lanes>,
+    newcomers: Semaphore,
 }
 
 #[derive(Default)]
 struct Lanes {
     /// A tenant has an entry here for as long as a [`Lane`] is working for it.
-    waiting: HashMap<String, Waiting>,
+    open: HashMap<String, Open>,
+    load: Load,
     resting: HashMap<String, Known>,
     resting_bytes: usize,
 }
 
-struct Waiting {
-    jobs: VecDeque<Box<dyn Job>>,
-    bytes: usize,
+#[derive(Default)]
+struct Open {
+    waiting: Waiting,
     /// Wakes the lane when enough are waiting for an overlapping batch.
     filled: Arc<Notify>,
 }
 
+fn overloaded() -> Error {
+    Error::new(ErrorReason::Overloaded, "too many requests are waiting")
+}
+
 impl Engine {
     pub fn new(store: Store, keys: Keys) -> Arc<Self> {
-        Arc::new(Self { store, keys, library: Library::default(), lanes: Mutex::default() })
+        let (library, metrics, lanes) = Default::default();
+        Arc::new(Self { store, keys, library, metrics, lanes, newcomers: Semaphore::new(NEWCOMERS) })
     }
 
     fn lanes(&self) -> MutexGuard<'_, Lanes> {
         self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Runs `command` in one of the tenant's batches, and gives its result once that has committed.
+    /// Puts `command` in the tenant's lane at once. The future gives its result when its batch has committed.
     ///
-    /// `bytes` is the size of its request. If this future is dropped, the command is done wholly or not at all.
-    pub async fn submit<T: Send + 'static>(
+    /// If the future is dropped, the command is done wholly or not at all.
+    pub fn submit<T: Send + 'static, F: Fn(&mut Tx) -> Result<T> + Send + 'static>(
         self: &Arc<Self>,
         tenant: &str,
         wants: Wants,
-        bytes: usize,
-        command: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (job, reply) = job::new(wants, bytes, command);
-        self.enqueue(tenant, job)?;
-        reply.await.unwrap_or_else(|_| Err(Error::new(ErrorReason::Unavailable, "the gate is shutting down")))
+        ticket: Ticket,
+        command: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let (job, reply) = job::new(wants, command);
+        let admitted = self.enqueue(tenant, ticket, job);
+        async move {
+            if !admitted {
+                return Err(overloaded());
+            }
+            reply.await.unwrap_or_else(|_| Err(Error::new(ErrorReason::Unavailable, "the gate is shutting down")))
+        }
     }
 
-    fn enqueue(self: &Arc<Self>, tenant: &str, job: Box<dyn Job>) -> Result<()> {
-        let mut lanes = self.lanes();
-        let Some(lane) = lanes.waiting.get_mut(tenant) else {
-            let filled = Arc::new(Notify::new());
-            let waiting = Waiting { bytes: job.bytes(), jobs: [job].into(), filled: Arc::clone(&filled) };
-            lanes.waiting.insert(tenant.to_owned(), waiting);
-            let known = lanes.resting.remove(tenant).unwrap_or_default();
-            lanes.resting_bytes -= known.bytes();
-            tokio::spawn(Lane::new(Arc::clone(self), tenant, known, filled).run());
-            return Ok(());
-        };
-        if lane.jobs.len() >= LANE_JOBS || lane.bytes >= LANE_BYTES {
-            return Err(Error::new(ErrorReason::Overloaded, "too many of the tenant's requests are waiting"));
+    /// Fails if a command with this ticket would be shed now.
+    pub fn require_room(&self, tenant: &str, ticket: Ticket) -> Result<()> {
+        let Lanes { open, load, .. } = &*self.lanes();
+        load.admits(ticket, open.get(tenant).map(|lane| &lane.waiting), open.len()).then_some(()).ok_or_else(overloaded)
+    }
+
+    fn enqueue(self: &Arc<Self>, tenant: &str, ticket: Ticket, job: Box<dyn Job>) -> bool {
+        let Lanes { open, load, resting, resting_bytes } = &mut *self.lanes();
+        let lanes = open.len();
+        let lane = open.get_mut(tenant);
+        if !load.admits(ticket, lane.as_ref().map(|lane| &lane.waiting), lanes) {
+            return false;
         }
-        lane.bytes += job.bytes();
-        lane.jobs.push_back(job);
-        if lane.jobs.len() == OVERLAP_JOBS {
+        let lane = match lane {
+            Some(lane) => lane,
+            None => {
+                let (lane, known) =
+                    (open.entry(tenant.to_owned()).or_default(), resting.remove(tenant).unwrap_or_default());
+                *resting_bytes -= known.bytes();
+                tokio::spawn(Lane::new(Arc::clone(self), tenant, known, Arc::clone(&lane.filled)).run());
+                lane
+            }
+        };
+        lane.waiting.push(ticket, job, load);
+        if lane.waiting.jobs == OVERLAP_JOBS {
             lane.filled.notify_one();
         }
-        Ok(())
+        true
     }
 
     fn is_filled(&self, tenant: &str) -> bool {
-        self.lanes().waiting.get(tenant).is_some_and(|lane| lane.jobs.len() >= OVERLAP_JOBS)
+        self.lanes().open.get(tenant).is_some_and(|lane| lane.waiting.jobs >= OVERLAP_JOBS)
     }
 
-    /// Whatever is waiting, within the bounds of a batch.
+    /// Whatever is waiting, within the bounds of a batch. Those whose callers have given up are dropped.
     fn next_batch(&self, tenant: &str) -> Option<Batch> {
-        let mut lanes = self.lanes();
-        let lane = lanes.waiting.get_mut(tenant)?;
-        let (mut jobs, mut bytes) = (Vec::with_capacity(lane.jobs.len().min(BATCH_JOBS)), 0);
+        let Lanes { open, load, .. } = &mut *self.lanes();
+        let waiting = &mut open.get_mut(tenant)?.waiting;
+        let (mut jobs, mut bytes) = (Vec::with_capacity(waiting.jobs.min(BATCH_JOBS)), 0);
         while jobs.len() < BATCH_JOBS && bytes < BATCH_BYTES {
-            let Some(job) = lane.jobs.pop_front() else { break };
-            lane.bytes -= job.bytes();
+            let Some((ticket, job)) = waiting.pop(load) else { break };
             if job.is_awaited() {
-                bytes += job.bytes();
+                bytes += ticket.bytes;
                 jobs.push(job);
             }
         }
@@ -125,10 +150,10 @@ impl Engine {
     /// Closes the tenant's lane and keeps what it knew, unless a command has come in the meantime.
     fn close(&self, tenant: &str, known: &mut Known) -> bool {
         let mut lanes = self.lanes();
-        if lanes.waiting.get(tenant).is_some_and(|lane| !lane.jobs.is_empty()) {
+        if lanes.open.get(tenant).is_some_and(|lane| lane.waiting.jobs > 0) {
             return false;
         }
-        lanes.waiting.remove(tenant);
+        lanes.open.remove(tenant);
         if lanes.resting_bytes > RESTING_BYTES {
             (lanes.resting, lanes.resting_bytes) = Default::default();
         }

@@ -7,7 +7,7 @@ use futures_util::{
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
-use super::unary::{caller, perform};
+use super::{call::caller, unary::perform};
 use crate::{
     model::Error,
     pb::{self, ErrorReason, audit_service_server::AuditService},
@@ -30,7 +30,7 @@ impl Audit {
         &self,
         request: Request<R>,
     ) -> Result<Response<Messages<R>>, Status> {
-        let caller = caller(request.metadata())?;
+        let caller = caller(&self.service, &request)?;
         let messages = request.into_inner().open(self.service.clone(), caller).await?;
         let until_shutdown = try_unfold((messages, self.shutdown.clone()), |(mut messages, shutdown)| async move {
             let next = shutdown.run_until_cancelled(messages.try_next()).await.ok_or_else(stopping)??;
@@ -48,7 +48,7 @@ macro_rules! audit {
                 &self,
                 request: Request<pb::$request>,
             ) -> Result<Response<<pb::$request as Operation>::Response>, Status> {
-                let call = perform(&self.service, stringify!($unary), request);
+                let call = perform(&self.service, stringify!($request), request);
                 self.shutdown.run_until_cancelled(call).await.ok_or_else(stopping)?
             })*
 

@@ -1,48 +1,72 @@
-//! The unary RPCs.
+//! The unary RPCs, and the batch of FinalGate calls.
 
-use tonic::{Request, Response, Status, metadata::MetadataMap};
-use tracing::Instrument;
-
-use crate::{
-    model::Result,
-    pb::{
-        self, ErrorReason, admin_service_server::AdminService, gate_service_server::GateService,
-        review_service_server::ReviewService,
-    },
-    service::{Caller, Operation, Service},
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
 };
+use tonic::{Request, Response, Status};
 
-pub(super) fn caller(metadata: &MetadataMap) -> Result<Caller> {
-    let header = metadata.get("authorization").and_then(|header| header.to_str().ok()).unwrap_or_default();
-    let bearer = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    Caller::parse(bearer.map_or("", |(_, token)| token.trim()))
-}
+use super::call::{Call, caller, trace};
+use crate::{
+    model::{Error, Result, limits},
+    pb::{
+        self, admin_service_server::AdminService, final_gate_batch_response::Result as Answer,
+        gate_service_server::GateService, review_service_server::ReviewService,
+    },
+    service::{Operation, Service},
+};
 
 pub(super) async fn perform<R: Operation>(
     service: &Service,
-    method: &str,
+    name: &'static str,
     request: Request<R>,
 ) -> Result<Response<R::Response>, Status> {
-    let caller = caller(request.metadata())?;
-    let span = tracing::info_span!(target: "finalgate::rpc", "rpc", otel.name = method, tenant = caller.tenant);
-    let result = request.into_inner().perform(service, &caller).instrument(span).await;
-    if let Some(error) = result.as_ref().err().filter(|error| error.reason == ErrorReason::Internal) {
-        tracing::error!(method, tenant = caller.tenant, %error, "a request failed");
+    let mut caller = caller(service, &request);
+    let call = Call::begin(service, name, &mut caller, trace(request.metadata(), ""));
+    match &caller {
+        Ok(caller) => Ok(Response::new(call.run(request.into_inner().perform(service, caller)).await?)),
+        Err(error) => Ok(call.run(std::future::ready(Err(error.clone()))).await?),
     }
-    Ok(Response::new(result?))
+}
+
+type Answers = BoxStream<'static, Result<pb::FinalGateBatchResponse, Status>>;
+
+/// Every call joins its lane before the first is awaited.
+fn final_gate_batch(service: &Service, request: Request<pb::FinalGateBatchRequest>) -> Result<Answers> {
+    let caller = caller(service, &request)?;
+    let (metadata, _, batch) = request.into_parts();
+    limits::at_most("calls", batch.calls.len(), limits::BATCH_CALLS, "items")?;
+    if batch.calls.is_empty() {
+        return Err(Error::invalid("calls", "is required"));
+    }
+    let shed = |error: &Error| service.metrics().answered("FinalGateBatch", Default::default(), Some(error.reason));
+    service.require_room(&caller).inspect_err(shed)?;
+    let submit = |batched: pb::BatchedCall| {
+        let mut caller = Ok(caller.clone());
+        let call = Call::begin(service, "FinalGateRequest", &mut caller, trace(&metadata, &batched.traceparent));
+        caller.map(|caller| call.run(service.final_gate_of(&caller, batched.request.unwrap_or_default())))
+    };
+    let submitted = batch.calls.into_iter().map(submit).collect::<Result<Vec<_>>>()?;
+    let answer = |result: Result<_>| {
+        let result = result.map_or_else(|error| Answer::Failure(error.into()), |it| Answer::Response(Box::new(it)));
+        Ok(pb::FinalGateBatchResponse { result: Some(result) })
+    };
+    Ok(stream::iter(submitted).then(|reply| reply).map(answer).boxed())
 }
 
 macro_rules! unary {
-    ($service:ident { $($method:ident($request:ident);)* }) => {
+    ($service:ident { $($method:ident($request:ident);)* } $($others:tt)*) => {
         #[tonic::async_trait]
-        impl $service for Service {$(
-            async fn $method(
+        impl $service for Service {
+            $(async fn $method(
                 &self,
                 request: Request<pb::$request>,
             ) -> Result<Response<<pb::$request as Operation>::Response>, Status> {
-                perform(self, stringify!($method), request).await
-            }
-        )*}
+                perform(self, stringify!($request), request).await
+            })*
+
+            $($others)*
+        }
     };
 }
 
@@ -66,7 +90,13 @@ unary!(GateService {
     set_facts(SetFactsRequest);
     set_connection_health(SetConnectionHealthRequest);
     get_permit_keys(GetPermitKeysRequest);
-});
+}
+    type FinalGateBatchStream = Answers;
+
+    async fn final_gate_batch(&self, request: Request<pb::FinalGateBatchRequest>) -> Result<Response<Answers>, Status> {
+        Ok(Response::new(final_gate_batch(self, request)?))
+    }
+);
 
 unary!(ReviewService {
     list_questions(ListQuestionsRequest);

@@ -2,11 +2,12 @@
 //! process, so it meets the same handlers, authentication and limits, and no list of methods is kept here.
 
 mod codec;
+pub mod monitor;
 
 use std::{collections::HashMap, sync::Arc};
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     body::{self, Body},
     extract::{Path, State},
     http::{HeaderMap, Method, StatusCode, header},
@@ -21,6 +22,7 @@ use tonic::{Code, Extensions, client::Grpc, metadata::MetadataMap, service::Rout
 use crate::{
     canonical,
     model::{Error, Result, limits},
+    net::Peer,
     pb::{self, ErrorReason},
 };
 
@@ -61,18 +63,24 @@ fn refusal(error: &Error) -> Response {
     let span = error.span.as_ref().map(|span| json!({"offset": span.start, "length": span.len()}));
     let body = json!({"reason": reason, "message": error.message, "field": error.field, "span": span});
     let challenge = (error.reason == ErrorReason::Unauthenticated).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-    (status(error), challenge, Json(json!({"error": body}))).into_response()
+    let pause = error.reason.is_transient().then_some([(header::RETRY_AFTER, "1")]);
+    (status(error), challenge, pause, Json(json!({"error": body}))).into_response()
 }
 
 async fn handle(
     State(bridge): State<Arc<Bridge>>,
     verb: Method,
     Path(name): Path<String>,
+    peer: Option<Extension<Peer>>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
     let response = if verb == Method::POST {
-        bridge.call(&name, &headers, body).await.map_or_else(|error| refusal(&error), |it| Json(it).into_response())
+        let peer = peer.map(|Extension(peer)| peer).unwrap_or_default();
+        bridge
+            .call(&name, peer, &headers, body)
+            .await
+            .map_or_else(|error| refusal(&error), |it| Json(it).into_response())
     } else {
         let refusal = refusal(&Error::invalid("", "every method is called with POST"));
         (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")], refusal).into_response()
@@ -81,7 +89,7 @@ async fn handle(
 }
 
 impl Bridge {
-    async fn call(&self, name: &str, headers: &HeaderMap, body: Body) -> Result<DynamicMessage> {
+    async fn call(&self, name: &str, peer: Peer, headers: &HeaderMap, body: Body) -> Result<DynamicMessage> {
         let method = self.methods.get(name).ok_or_else(|| Error::not_found("method", name))?;
         if method.is_server_streaming() || method.is_client_streaming() {
             return Err(Error::invalid("", format!("{name} is a stream, which takes gRPC")));
@@ -94,7 +102,8 @@ impl Bridge {
         let forwarded = headers.iter().filter(|(name, _)| FORWARDED.contains(&name.as_str()));
         let metadata =
             MetadataMap::from_headers(forwarded.map(|(name, value)| (name.clone(), value.clone())).collect());
-        let request = tonic::Request::from_parts(metadata, Extensions::new(), message);
+        let mut request = tonic::Request::from_parts(metadata, Extensions::new(), message);
+        request.extensions_mut().insert(peer);
         let path = format!("/{}/{name}", method.parent_service().full_name());
         let path = path.parse().map_err(|_| Error::internal("a method's name is not a path"))?;
         let mut grpc = Grpc::new(self.grpc.clone()).max_decoding_message_size(usize::MAX);
@@ -109,7 +118,14 @@ fn read(kind: &MessageDescriptor, bytes: &[u8]) -> Result<DynamicMessage> {
     spelt_once(kind, &value)?;
     let mut track = serde_path_to_error::Track::new();
     DynamicMessage::deserialize(kind.clone(), serde_path_to_error::Deserializer::new(value, &mut track))
-        .map_err(|error| Error::invalid(track.path().to_string().trim_start_matches('.'), error.to_string()))
+        .map_err(|error| Error::invalid(track.path().to_string().trim_start_matches('.'), unquoted(&error)))
+}
+
+/// Serde quotes a value that doesn't fit, and that may be a secret.
+fn unquoted(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let expected = message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid "));
+    expected.map(|(_, expected)| format!("expected {expected}")).unwrap_or_else(|| message.clone())
 }
 
 /// Proto JSON takes both `intent_id` and `intentId`, and the library would let one silently replace the other.

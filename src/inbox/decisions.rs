@@ -47,8 +47,8 @@ impl Search {
             (Some(seconds), _) => Some(seconds),
             (None, "all") => None,
             (None, period) => {
-                let length = humantime::parse_duration(if period.is_empty() { "24h" } else { period });
-                let length = Span::from(length.map_err(|error| Error::invalid("period", error.to_string()))?);
+                let length = Span::parse(if period.is_empty() { "24h" } else { period });
+                let length = length.ok_or_else(|| Error::invalid("period", format!("must be {}", Span::SPELLING)))?;
                 Some((show::now().as_micros() - length.as_micros()) / 1_000_000)
             }
         };

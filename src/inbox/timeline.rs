@@ -45,9 +45,10 @@ fn told(step: &pb::Step) -> Option<Markup> {
             (_, Some(review)) => noted(format!("{actor} declined"), &review.note),
             (_, None) => "The gate asked for consent.".to_owned(),
         },
-        Event::Attempt(it) => {
-            noted(format!("Attempt {}: {} (by {})", it.number, it.state().word(), it.cause.show()), &it.note)
-        }
+        Event::Attempt(it) => noted(
+            format!("Attempt {}: {} (by {})", it.number, crate::model::text::words(it.state()), it.cause.show()),
+            &it.note,
+        ),
         Event::ManualEffect(effect) => noted(format!("{actor} did it by hand"), &effect.note),
     }))
 }

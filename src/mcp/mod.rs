@@ -85,7 +85,7 @@ pub async fn serve(client: Client, target: Target, options: Options, stop: impl 
                 Some(Err(why)) => proxy.tell(Message::error(ErrorCode::PARSE_ERROR, why)).await,
                 None => break true,
             },
-            Some(Ok(id)) = requests.tasks.join_next() => drop(requests.by_id.remove(&id)),
+            Some(Ok(id)) = requests.tasks.join_next() => requests.forget(&id),
             () = &mut stop => break true,
             _ = &mut from_server => break false,
         }
@@ -143,8 +143,16 @@ impl Requests {
             if !cancel.is_cancelled() {
                 proxy.tell(Message { id: Some(id), ..reply }).await;
             }
+            cancel.cancel();
             key
         });
+    }
+
+    /// The agent may have had the reply, and given the id to another request, which must still be cancellable.
+    fn forget(&mut self, id: &str) {
+        if self.by_id.get(id).is_some_and(CancellationToken::is_cancelled) {
+            self.by_id.remove(id);
+        }
     }
 
     /// Lets the calls under way end, then cancels the rest, so that each is reported.

@@ -43,8 +43,7 @@ impl Target {
                 Ok((Link::lines(output, input), Some(child)))
             }
             Self::Http { url, headers } => {
-                #[expect(deprecated, reason = "ring is the provider that the other dependencies use")]
-                let _ = rustls::crypto::ring::default_provider().install_default();
+                crate::tls::install_provider();
                 // A redirect would take an approved call, and the headers, to a server that nobody named.
                 let http =
                     reqwest::Client::builder().default_headers(headers).redirect(reqwest::redirect::Policy::none());

@@ -121,10 +121,3 @@ impl Question {
         Self { state: self.state_at(now).into(), receipt, ..self.clone() }
     }
 }
-
-impl AttemptState {
-    /// The state in a sentence, such as "rate limited".
-    pub fn word(self) -> String {
-        self.as_str_name().trim_start_matches("ATTEMPT_STATE_").replace('_', " ").to_lowercase()
-    }
-}

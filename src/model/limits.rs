@@ -22,6 +22,8 @@ pub const ARTIFACTS: usize = 32;
 pub const LIST_ITEMS: usize = 256;
 /// Links in a chain of delegation.
 pub const CHAIN_LINKS: usize = 16;
+/// Calls in one FinalGateBatch.
+pub const BATCH_CALLS: usize = 256;
 /// Observations in one request.
 pub const FACTS: usize = 1000;
 /// Changes in one directory update.
@@ -47,7 +49,8 @@ pub fn line(field: &str, text: &str, limit: usize) -> Result<()> {
         return Err(Error::invalid(field, "is required"));
     }
     at_most(field, text.len(), limit, "bytes")?;
-    if text.chars().any(char::is_control) {
+    let plain = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if !plain && text.chars().any(char::is_control) {
         return Err(Error::invalid(field, "has a control character"));
     }
     Ok(())

@@ -12,7 +12,7 @@ mod status;
 pub mod text;
 mod time;
 
-use codec::Codec;
+pub(crate) use codec::Codec;
 pub use definition::Annotations;
 pub use error::{Error, Result};
 pub use pattern::any_matches;

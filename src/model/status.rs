@@ -5,7 +5,10 @@ use std::{collections::HashMap, time::Duration};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
-use super::{Error, pb::ErrorReason};
+use super::{
+    Error,
+    pb::{ErrorReason, Failure},
+};
 
 const DOMAIN: &str = "finalgate";
 const PREFIX: &str = "ERROR_REASON_";
@@ -35,6 +38,11 @@ impl ErrorReason {
         }
     }
 
+    /// The least that a client should wait after a transient failure.
+    pub fn retry_after(self) -> Duration {
+        Duration::from_millis(if self == Self::Overloaded { 500 } else { 25 })
+    }
+
     /// Whether sending the same request again can succeed.
     pub fn is_transient(self) -> bool {
         matches!(self, Self::Contended | Self::Overloaded | Self::Unavailable | Self::UnknownKey)
@@ -62,9 +70,21 @@ impl From<Error> for Status {
             details.add_bad_request_violation(&error.field, &error.message);
         }
         if error.reason.is_transient() {
-            details.set_retry_info(Some(Duration::from_millis(100)));
+            details.set_retry_info(Some(error.reason.retry_after()));
         }
         Self::with_error_details(error.reason.code(), error.to_string(), details)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { reason: error.reason.into(), message: clipped(error.message), field: clipped(error.field) }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self { reason: failure.reason(), message: failure.message, field: failure.field, span: None }
     }
 }
 

@@ -72,7 +72,9 @@ impl Notifier {
         let mut wants = Wants::default();
         wants.row(keys::webhook(&name));
         let lease = move |tx: &mut Tx| Ok(webhooks::lease(tx, &name));
-        let Some(row) = self.engine.submit(&tenant, wants.clone(), 0, lease).await? else { return Ok(()) };
+        let Some(row) = self.engine.submit(&tenant, wants.clone(), Default::default(), lease).await? else {
+            return Ok(());
+        };
 
         let mut next = row.webhook().next;
         let error = self.deliver(&tenant, &row, &mut next).await.err().map(|error| error.message);
@@ -83,7 +85,7 @@ impl Notifier {
             webhooks::settle(tx, &row, next, error.as_deref());
             Ok(())
         };
-        self.engine.submit(&tenant, wants, 0, settle).await
+        self.engine.submit(&tenant, wants, Default::default(), settle).await
     }
 
     /// Moves `next` past each entry that needs nothing more.

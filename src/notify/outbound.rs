@@ -10,9 +10,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A client that goes only where it is sent.
 pub fn client() -> Result<Client> {
-    // This fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring is the provider that the other dependencies use")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::tls::install_provider();
     let builder = Client::builder().redirect(Policy::none()).timeout(TIMEOUT);
     let built = builder.user_agent(concat!("finalgate/", env!("CARGO_PKG_VERSION"))).build();
     built.map_err(|error| Error::internal(format!("can't make an HTTP client: {error}")))

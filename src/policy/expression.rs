@@ -17,7 +17,7 @@ use cel::{
     },
 };
 
-use super::{misconfigured, money, printable, schema::Schema};
+use super::{misconfigured, money, one_line, schema::Schema};
 use crate::model::{Error, Result, limits};
 
 const NESTING: u16 = 24;
@@ -53,7 +53,7 @@ impl Expression {
         let env = ENV.clone().map_err(|error| Error::internal(error.to_string()))?;
         let mut tree = env.parser().max_recursion_depth(NESTING).parse(text).map_err(|errors| {
             let cause = errors.errors.first().map(|it| format!("line {} column {}: {}", it.pos.0, it.pos.1, it.msg));
-            misconfigured(printable(&format!("is not valid CEL at {}", cause.unwrap_or_default())))
+            misconfigured(one_line(&format!("is not valid CEL at {}", cause.unwrap_or_default())))
         })?;
         let mut review =
             Review { env: &env, bound: Vec::new(), read: BTreeSet::new(), tested: BTreeSet::new(), wide_loops: false };

@@ -91,6 +91,11 @@ impl Policy {
         self.slice(tool).reads_time
     }
 
+    /// Whether an `@ask` rule covers the tool.
+    pub fn may_ask(&self, tool: &Tool) -> bool {
+        self.slice(tool).rules.iter().any(|rule| matches!(rule.kind, Kind::Ask { .. }))
+    }
+
     /// The longest `@freshness` of any permit that covers the tool.
     pub fn freshness(&self, tool: &Tool) -> Option<Span> {
         let window = |rule: &Arc<Rule>| if let Kind::Permit { freshness } = rule.kind { freshness } else { None };

@@ -74,7 +74,7 @@ fn misconfigured(message: impl Into<String>) -> Error {
 }
 
 /// A library's message as one short line, since it may quote its input.
-fn printable(message: &str) -> String {
+fn one_line(message: &str) -> String {
     const LONGEST: usize = 500;
     let mut shown: String = message.chars().take(LONGEST).map(|c| if c.is_control() { ' ' } else { c }).collect();
     if message.chars().nth(LONGEST).is_some() {

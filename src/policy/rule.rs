@@ -11,7 +11,7 @@ use miette::Diagnostic;
 use super::{
     Tool,
     annotations::{self, Kind},
-    printable,
+    one_line,
     reads::{Reads, rewrite},
 };
 use crate::model::{Error, Result, limits, pb::ErrorReason};
@@ -110,5 +110,5 @@ pub fn diagnosed(diagnostic: &dyn Diagnostic) -> Error {
         [label.as_ref().and_then(|it| it.label()).map(str::to_owned), diagnostic.help().map(|it| it.to_string())];
     let message =
         notes.into_iter().flatten().fold(diagnostic.to_string(), |message, note| format!("{message}; {note}"));
-    Error { span: label.map(|it| it.offset()..it.offset() + it.len()), ..invalid(printable(&message), None) }
+    Error { span: label.map(|it| it.offset()..it.offset() + it.len()), ..invalid(one_line(&message), None) }
 }

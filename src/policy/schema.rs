@@ -5,7 +5,7 @@ use std::{cell::OnceCell, collections::HashSet, ptr};
 use jsonschema::{ValidationError, Validator, error::ValidationErrorKind, paths::LocationSegment};
 use serde_json::{Map, Value};
 
-use super::{misconfigured, object, printable};
+use super::{misconfigured, object, one_line};
 use crate::{
     canonical::step,
     model::{Error, Result, limits, pb::ErrorReason},
@@ -25,7 +25,7 @@ impl Schema {
             return Err(misconfigured("must describe an object, since arguments are one"));
         }
         let validator = jsonschema::options().offline().build(&root).map_err(|error| {
-            misconfigured(printable(&format!("is not a valid JSON Schema at #{}: {error}", error.instance_path())))
+            misconfigured(one_line(&format!("is not a valid JSON Schema at #{}: {error}", error.instance_path())))
         })?;
         Ok(Self { root, validator, allows_unknown })
     }
@@ -91,7 +91,7 @@ fn fill(fields: &mut Map<String, Value>, place: &Place<'_>, added: &mut usize) -
 }
 
 fn violation(error: &ValidationError<'_>) -> Error {
-    let refusal = |message: &str| Error::new(ErrorReason::SchemaViolation, printable(message));
+    let refusal = |message: &str| Error::new(ErrorReason::SchemaViolation, one_line(message));
     let refusal = match error.kind() {
         ValidationErrorKind::Required { property } => {
             refusal("is required").at(&step(property.as_str().unwrap_or_default()))

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{
     Policy, Tool,
     annotations::Kind,
-    misconfigured, printable,
+    misconfigured, one_line,
     reads::{Attribute, Source},
     rule::{self, Rule, diagnosed},
     shape::{Shape, cedar_record},
@@ -108,7 +108,7 @@ impl Policy {
             "actions": actions,
         }});
         let schema = Schema::from_json_value(schema)
-            .map_err(|error| misconfigured(printable(&format!("make no valid Cedar schema: {error}"))).at("tools"))?;
+            .map_err(|error| misconfigured(one_line(&format!("make no valid Cedar schema: {error}"))).at("tools"))?;
         Ok(Validator::new(schema))
     }
 }
@@ -137,7 +137,7 @@ fn typecheck(validator: &Validator, rule: &Rule) -> Result<BTreeSet<String>> {
             }
             Err(error)
         }
-        None => Ok(result.validation_warnings().map(|warning| printable(&warning.to_string())).collect()),
+        None => Ok(result.validation_warnings().map(|warning| one_line(&warning.to_string())).collect()),
     }
 }
 

@@ -31,7 +31,7 @@ struct Key {
 impl Key {
     fn parse(text: &str) -> Result<Self> {
         let malformed = || Error::invalid("keys", "each is 64 hexadecimal digits, as `finalgate keys generate` prints");
-        let secret: [u8; 32] = hex::FromHex::from_hex(text.trim()).map_err(|_| malformed())?;
+        let secret: [u8; 32] = hex::FromHex::from_hex(text).map_err(|_| malformed())?;
         let keyed = |key: &[u8]| Hmac::<Sha256>::new_from_slice(key).map_err(|_| malformed());
         let root = keyed(&secret)?;
         let derive = |purpose: &str| -> [u8; 32] { root.clone().chain_update(purpose).finalize().into_bytes().into() };
@@ -93,11 +93,11 @@ impl Framed {
 }
 
 impl Keys {
-    /// Reads secrets separated by commas. The first is active.
+    /// Reads secrets separated by commas or white space. The first is active.
     pub fn parse(text: &str) -> Result<Self> {
-        let (active, retired) = text.split_once(',').map_or((text, None), |(first, rest)| (first, Some(rest)));
-        let retired = retired.into_iter().flat_map(|rest| rest.split(',')).map(Key::parse);
-        Ok(Self { active: Key::parse(active)?, retired: retired.collect::<Result<_>>()? })
+        let mut secrets = text.split(|it: char| it == ',' || it.is_whitespace()).filter(|secret| !secret.is_empty());
+        let active = Key::parse(secrets.next().unwrap_or_default())?;
+        Ok(Self { active, retired: secrets.map(Key::parse).collect::<Result<_>>()? })
     }
 
     fn all(&self) -> impl Iterator<Item = &Key> {

@@ -1,7 +1,8 @@
 //! The table of operations and the grants that they need, and the few that are more than one command.
 
-use std::time::Duration;
+use std::{any::TypeId, time::Duration};
 
+use futures_util::TryFutureExt;
 use prost::Message;
 use tokio::time::Instant;
 
@@ -28,12 +29,16 @@ pub trait Operation: Message + Sized {
 /// own is its own command.
 macro_rules! operations {
     ($($request:ident -> $response:ident, [$($grant:ident),*] $(, $method:ident)?;)*) => {$(
+        impl pb::$request {
+            pub const GRANTS: Grants = &[$($grant),*];
+        }
+
         impl Operation for pb::$request {
             type Response = pb::$response;
 
-            async fn perform(self, service: &Service, caller: &Caller) -> Result<pb::$response> {
-                let (grants, bytes) = (&[$($grant),*], self.encoded_len());
-                operations!(@call service $($method)? (caller, grants, bytes, self)).await
+            fn perform(self, service: &Service, caller: &Caller) -> impl Future<Output = Result<pb::$response>> + Send {
+                let (grants, bytes) = (Self::GRANTS, self.encoded_len());
+                operations!(@call service $($method)? (caller, grants, bytes, self))
             }
         }
     )*};
@@ -102,27 +107,46 @@ const CLAIM_POLL: Duration = Duration::from_millis(50);
 const APPLY_TRIES: u32 = 5;
 
 impl Service {
-    async fn prepare(
+    fn prepare(
         &self,
         caller: &Caller,
         grants: Grants,
         bytes: usize,
         request: pb::PrepareRequest,
-    ) -> Result<pb::PrepareResponse> {
+    ) -> impl Future<Output = Result<pb::PrepareResponse>> {
         let proposal = request.proposal.unwrap_or_default();
         let guess = self.engine.library.guess(&caller.tenant, &proposal.tool);
-        self.execute(caller, grants, bytes, Prepare(Planned::new(proposal, guess.as_deref()))).await
+        self.execute(caller, grants, bytes, Prepare(Planned::new(proposal, guess.as_deref())))
     }
 
-    async fn gate(
+    fn gate(
         &self,
         caller: &Caller,
         grants: Grants,
         bytes: usize,
         request: pb::FinalGateRequest,
-    ) -> Result<pb::FinalGateResponse> {
+    ) -> impl Future<Output = Result<pb::FinalGateResponse>> + use<> {
         let guess = request.proposal.as_ref().and_then(|it| self.engine.library.guess(&caller.tenant, &it.tool));
-        self.execute(caller, grants, bytes, FinalGate::new(request, guess.as_deref())).await
+        self.execute(caller, grants, bytes, FinalGate::new(request, guess.as_deref())).inspect_ok(|response| {
+            let span = tracing::Span::current();
+            if let Some(verdict) = response.decision.as_ref().filter(|_| !span.is_disabled()) {
+                span.record("decision", &verdict.decision_id).record("outcome", verdict.outcome().as_str_name());
+            }
+        })
+    }
+
+    /// Fails if the caller's next FinalGate would be shed, which costs far less to say of a whole batch.
+    pub fn require_room(&self, caller: &Caller) -> Result<()> {
+        self.engine.require_room(&caller.tenant, self.callers.visit(caller, TypeId::of::<FinalGate>(), 0).ticket)
+    }
+
+    /// FinalGate, with a future that borrows nothing.
+    pub fn final_gate_of(
+        &self,
+        caller: &Caller,
+        request: pb::FinalGateRequest,
+    ) -> impl Future<Output = Result<pb::FinalGateResponse>> + use<> {
+        self.gate(caller, pb::FinalGateRequest::GRANTS, request.encoded_len(), request)
     }
 
     async fn claim(

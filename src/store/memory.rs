@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     model::{Span, Time},
-    rules::state::{Changes, Found, LARGE_BYTES, Landing, Loaded, Place, Scan, Stamp, Wants, queues},
+    rules::state::{Changes, Found, Guards, LARGE_BYTES, Landing, Loaded, Place, Scan, Stamp, Wants, queues},
 };
 
 pub struct Memory(Mutex<World>);
@@ -43,8 +43,11 @@ impl Tenant {
     fn holds(&self, changes: &Changes) -> bool {
         let version = |key: &str| self.rows.get(key).map(|row| row.version);
         let amount = |key: &str| self.rows.get(key).map_or(0, |row| row.amount);
-        let unchanged = |versions: &Vec<(Arc<str>, _)>| versions.iter().all(|(key, read)| version(key) == *read);
-        changes.versions.as_ref().map_or(self.stamp == changes.base, unchanged)
+        let unchanged = |guards: &Guards| {
+            let standing = guards.standing.iter().filter(|_| self.stamp.epoch != changes.base.epoch);
+            standing.chain(&guards.others).all(|(key, read)| version(key) == *read)
+        };
+        changes.guards.as_ref().map_or(self.stamp == changes.base, unchanged)
             && changes.counters.iter().all(|counter| (counter.low..=counter.high).contains(&amount(&counter.key)))
     }
 }
@@ -89,7 +92,7 @@ impl Memory {
         let found = |key: &String| {
             let row = tenant.rows.get(key)?;
             let value = (row.value.len() <= LARGE_BYTES || wants.large.contains(key)).then(|| row.value.clone());
-            Some(Found { version: row.version, amount: row.amount, size: row.value.len(), value })
+            Some(Found { version: row.version, amount: row.amount, size: row.value.len(), address: None, value })
         };
         let with_row = |(due, key)| found(&key).map(|row| (due, key, row));
         let scans = wants.scans.iter().map(|scan| tenant.scan(scan, world.now).into_iter().filter_map(with_row));
@@ -109,12 +112,13 @@ impl Memory {
         };
         let version = changes.version;
         tenant.stamp = Stamp { version, epoch: if changes.new_epoch { version } else { tenant.stamp.epoch } };
-        tenant.log.extend_from_slice(&changes.entries);
+        tenant.log.extend(changes.entries.iter().map(|entry| entry.bytes.clone()));
         for key in &changes.deletes {
             tenant.rows.remove(&**key);
         }
         for write in changes.inserts.iter().chain(&changes.updates) {
-            let row = Stored { version, amount: 0, value: write.value.clone(), place: write.place.clone() };
+            let row =
+                Stored { version, amount: 0, value: write.record.bytes.clone(), place: write.record.place.clone() };
             tenant.rows.insert(write.key.to_string(), row);
         }
         for counter in changes.counters.iter().filter(|counter| counter.delta != 0) {

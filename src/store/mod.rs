@@ -2,7 +2,10 @@
 
 pub mod audit;
 mod memory;
+mod pool;
 mod postgres;
+pub mod server;
+mod warnings;
 
 use std::sync::Arc;
 
@@ -22,7 +25,7 @@ pub enum Store {
 
 /// One batch's use of a store.
 pub enum Session {
-    Postgres(postgres::Session),
+    Postgres(pool::Session),
     Memory(Arc<Memory>),
 }
 

@@ -1,29 +1,32 @@
-//! The store on Postgres.
+//! Loading and committing on Postgres.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use sqlx::{
-    ConnectOptions, Connection, PgPool, Row,
-    pool::PoolConnection,
-    postgres::{PgArguments, PgConnectOptions, PgPoolOptions},
-    query::Query,
+    Arguments, Encode, Row, Type,
+    encode::IsNull,
+    error::BoxDynError,
+    postgres::{PgArgumentBuffer, PgArguments, PgHasArrayType, PgRow, PgTypeInfo, types::Oid},
 };
 
+use super::{
+    pool::{Pool, Session, Statement},
+    server, warnings,
+};
 use crate::{
     model::{Error, Result, Time},
     pb::ErrorReason,
-    rules::state::{Changes, Found, LARGE_BYTES, Landing, Loaded, Place, RowWrite, Stamp, Wants, queues},
+    rules::state::{Address, Changes, Found, LARGE_BYTES, Landing, Loaded, Place, RowWrite, Stamp, Wants, queues},
 };
 
-const CONNECTIONS: u32 = 8;
-/// After this long without an answer, the connection is given up for lost.
-const PATIENCE: Duration = Duration::from_secs(60);
 const SERIALIZATION_FAILURE: &str = "40001";
 const LOCK_NOT_AVAILABLE: &str = "55P03";
+const LOAD: &str = include_str!("sql/rows_load.sql");
+const LOAD_AND_SCAN: &str = concat!(include_str!("sql/rows_load.sql"), include_str!("sql/rows_scan.sql"));
 
 #[derive(Clone)]
 pub struct Postgres {
-    pool: PgPool,
+    pool: Arc<Pool>,
     url: String,
 }
 
@@ -38,40 +41,14 @@ pub(super) fn failure(error: sqlx::Error) -> Error {
     unavailable()
 }
 
-fn unavailable() -> Error {
+pub(super) fn unavailable() -> Error {
     Error::new(ErrorReason::Unavailable, "the database is unavailable")
 }
 
 impl Postgres {
     pub async fn connect(url: &str) -> Result<Self> {
-        let options: PgConnectOptions =
-            url.parse().map_err(|error| Error::invalid("DATABASE_URL", format!("is not a Postgres URL: {error}")))?;
-        let options = options.application_name("finalgate").disable_statement_logging();
-        let at_start = |what: &str, error: &dyn std::error::Error| {
-            Error::new(ErrorReason::Unavailable, format!("can't {what}: {error}"))
-        };
-
-        let mut first = options.connect().await.map_err(|error| at_start("connect to the database", &error))?;
-        // Even a migration with nothing to do needs rights that a gate's role should not have.
-        let applied = sqlx::query_scalar("select checksum from _sqlx_migrations where success order by version");
-        let applied: Vec<Vec<u8>> = applied.fetch_all(&mut first).await.unwrap_or_default();
-        let migrations = sqlx::migrate!();
-        if !migrations.iter().map(|migration| &*migration.checksum).eq(&applied) {
-            migrations.run(&mut first).await.map_err(|error| at_start("migrate the database", &error))?;
-        }
-        first.close().await.map_err(failure)?;
-
-        let pool = PgPoolOptions::new()
-            .max_connections(CONNECTIONS)
-            .acquire_timeout(Duration::from_secs(5))
-            .test_before_acquire(false)
-            .after_connect(|connection, _| {
-                Box::pin(async {
-                    sqlx::query(include_str!("sql/session_configure.sql")).execute(connection).await.map(drop)
-                })
-            })
-            .connect_lazy_with(options);
-        Ok(Self { pool, url: url.to_owned() })
+        server::migrate(url, &[]).await?;
+        Ok(Self { pool: Pool::new(server::options(url)?), url: url.to_owned() })
     }
 
     pub fn url(&self) -> &str {
@@ -79,18 +56,48 @@ impl Postgres {
     }
 
     pub(super) async fn session(&self) -> Result<Session> {
-        self.pool.acquire().await.map(Session).map_err(failure)
+        self.pool.session().await
+    }
+
+    async fn pairs<T>(&self, statement: Statement<'_>) -> Result<Vec<(String, T)>>
+    where
+        T: for<'r> sqlx::Decode<'r, sqlx::Postgres> + Type<sqlx::Postgres>,
+    {
+        let rows = self.session().await?.fetch(statement).await.map_err(failure)?;
+        rows.iter().map(sqlx::FromRow::from_row).collect::<sqlx::Result<_>>().map_err(failure)
     }
 
     pub(super) async fn due_queues(&self) -> Result<Vec<(String, String)>> {
-        let query = sqlx::query_as(include_str!("sql/queues_list_due.sql")).bind(queues::LIST);
-        query.fetch_all(&self.pool).await.map_err(failure)
+        self.pairs(sqlx::query(include_str!("sql/queues_list_due.sql")).bind(queues::LIST)).await
+    }
+
+    /// Every tenant, with the outboxes in which rows wait.
+    pub async fn outboxes(&self) -> Result<Vec<(String, Vec<String>)>> {
+        self.pairs(sqlx::query(include_str!("sql/outboxes_list.sql")).bind(queues::outbox(""))).await
     }
 }
 
-pub struct Session(PoolConnection<sqlx::Postgres>);
+/// A row's `ctid`, for which the driver has no type.
+struct Tid(Address);
 
-type Statement<'q> = Query<'q, sqlx::Postgres, PgArguments>;
+impl Type<sqlx::Postgres> for Tid {
+    fn type_info() -> PgTypeInfo {
+        PgTypeInfo::with_oid(Oid(27))
+    }
+}
+
+impl PgHasArrayType for Tid {
+    fn array_type_info() -> PgTypeInfo {
+        PgTypeInfo::with_oid(Oid(1010))
+    }
+}
+
+impl Encode<'_, sqlx::Postgres> for Tid {
+    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
+        buffer.extend_from_slice(&self.0);
+        Ok(IsNull::No)
+    }
+}
 
 fn column<'a, T, C>(items: &'a [T], of: impl Fn(&'a T) -> C) -> Vec<C> {
     items.iter().map(of).collect()
@@ -103,65 +110,81 @@ fn bind_places<'q, T>(query: Statement<'q>, items: &[T], place: impl Fn(&T) -> O
 }
 
 fn bind_rows<'q>(query: Statement<'q>, rows: &[RowWrite]) -> Statement<'q> {
-    let query = query.bind(column(rows, |row| &*row.key)).bind(column(rows, |row| row.value.as_slice()));
-    bind_places(query, rows, |row| row.place.as_ref())
+    let query = query.bind(column(rows, |row| &*row.key)).bind(column(rows, |row| row.record.bytes.as_slice()));
+    bind_places(query, rows, |row| row.record.place.as_ref())
+}
+
+fn commit_statement<'q>(tenant: &str, changes: &Changes) -> Statement<'q> {
+    let (counters, guards) = (&changes.counters, changes.guards.as_ref());
+    let reads = guards.map(|guards| Vec::from_iter(guards.standing.iter().chain(&guards.others)));
+    let rows = changes.inserts.iter().chain(&changes.updates).map(|row| row.key.len() + row.record.bytes.len());
+    let mut arguments = PgArguments::default();
+    arguments
+        .reserve(0, rows.chain(changes.entries.iter().map(|entry| entry.bytes.len())).map(|bytes| bytes + 64).sum());
+    let query = sqlx::query_with(include_str!("sql/batch_commit.sql"), arguments)
+        .bind(tenant)
+        .bind(changes.base.version)
+        .bind(changes.base.epoch)
+        .bind(changes.version)
+        .bind(changes.new_epoch)
+        .bind(changes.deadline.map(Time::as_micros))
+        .bind(reads.as_ref().map(|reads| column(reads, |(key, _)| &**key)))
+        .bind(reads.as_ref().map(|reads| column(reads, |(_, version)| *version)))
+        .bind(guards.map_or(0, |guards| guards.standing.len() as i32))
+        .bind(column(counters, |counter| &*counter.key))
+        .bind(column(counters, |counter| counter.low))
+        .bind(column(counters, |counter| counter.high))
+        .bind(column(counters, |counter| counter.delta));
+    let query = bind_places(query, counters, |counter| counter.place.as_ref());
+    bind_rows(bind_rows(query, &changes.inserts), &changes.updates)
+        .bind(column(&changes.updates, |row| row.address.map(Tid)))
+        .bind(column(&changes.deletes, |key| &**key))
+        .bind(column(&changes.entries, |entry| entry.bytes.as_slice()))
 }
 
 impl Session {
-    /// A statement is never cancelled. If it doesn't return, its connection is closed and its outcome unknown.
-    async fn fetch(&mut self, query: Statement<'_>) -> Result<sqlx::Result<Vec<sqlx::postgres::PgRow>>> {
-        tokio::time::timeout(PATIENCE, query.fetch_all(&mut *self.0)).await.map_err(|_| {
-            self.0.close_on_drop();
-            unavailable()
-        })
-    }
-
     pub(super) async fn load(&mut self, tenant: &str, wants: &Wants) -> Result<Loaded> {
         let scans = &wants.scans;
-        let query = sqlx::query(include_str!("sql/rows_load.sql"))
+        let mut query = sqlx::query(if scans.is_empty() { LOAD } else { LOAD_AND_SCAN })
             .bind(tenant)
             .bind(&wants.keys)
             .bind(&wants.large)
-            .bind(LARGE_BYTES as i32)
-            .bind(column(scans, |scan| scan.queue.as_str()))
-            .bind(column(scans, |scan| scan.after.as_ref().map_or(i64::MIN, |(due, _)| due.as_micros())))
-            .bind(column(scans, |scan| scan.after.as_ref().map_or("", |(_, key)| key)))
-            .bind(column(scans, |scan| scan.only_due))
-            .bind(column(scans, |scan| scan.limit as i64));
-        let rows = self.fetch(query).await?.map_err(failure)?;
+            .bind(LARGE_BYTES as i32);
+        if !scans.is_empty() {
+            query = query
+                .bind(column(scans, |scan| scan.queue.as_str()))
+                .bind(column(scans, |scan| scan.after.as_ref().map_or(i64::MIN, |(due, _)| due.as_micros())))
+                .bind(column(scans, |scan| scan.after.as_ref().map_or("", |(_, key)| key)))
+                .bind(column(scans, |scan| scan.only_due))
+                .bind(column(scans, |scan| scan.limit as i64))
+                .bind(column(scans, |scan| wants.lot.filter(|_| scan.any_part).map(i32::from)));
+        }
+        let rows = self.fetch(query).await.map_err(failure)?;
 
         let mut loaded = Loaded::default();
         loaded.rows.resize_with(wants.keys.len(), || None);
         loaded.scans.resize_with(scans.len(), Vec::new);
-        rows.iter().try_for_each(|row| take_row(&mut loaded, row)).map_err(failure)?;
+        rows.into_iter().try_for_each(|row| take_row(&mut loaded, &row)).map_err(failure)?;
+        if loaded.now == Time::default() {
+            tracing::warn!("the database's address leads to a standby");
+            self.start_afresh();
+            return Err(unavailable());
+        }
         Ok(loaded)
     }
 
     pub(super) async fn commit(&mut self, tenant: &str, changes: &Changes) -> Result<Landing> {
-        let counters = &changes.counters;
-        let query = sqlx::query(include_str!("sql/batch_commit.sql"))
-            .bind(tenant)
-            .bind(changes.base.version)
-            .bind(changes.base.epoch)
-            .bind(changes.version)
-            .bind(changes.new_epoch)
-            .bind(changes.deadline.map(Time::as_micros))
-            .bind(changes.versions.as_ref().map(|versions| column(versions, |(key, _)| &**key)))
-            .bind(changes.versions.as_ref().map(|versions| column(versions, |(_, version)| *version)))
-            .bind(column(counters, |counter| &*counter.key))
-            .bind(column(counters, |counter| counter.low))
-            .bind(column(counters, |counter| counter.high))
-            .bind(column(counters, |counter| counter.delta));
-        let query = bind_places(query, counters, |counter| counter.place.as_ref());
-        let query = bind_rows(bind_rows(query, &changes.inserts), &changes.updates);
-        let result = self.fetch(query.bind(column(&changes.deletes, |key| &**key)).bind(&changes.entries)).await?;
-
+        let (result, warned) = warnings::noticing(self.fetch(commit_statement(tenant, changes))).await;
         let code = result.as_ref().err().and_then(|error| Some(error.as_database_error()?.code()?.into_owned()));
         match code.as_deref() {
             Some(SERIALIZATION_FAILURE) => Ok(Landing::Refused),
             Some(LOCK_NOT_AVAILABLE) => {
                 let terminate = sqlx::query(include_str!("sql/lock_holder_terminate_if_stalled.sql")).bind(tenant);
-                self.fetch(terminate).await?.map_err(failure).map(|_| Landing::Refused)
+                self.fetch(terminate).await.map_err(failure).map(|_| Landing::Refused)
+            }
+            None if warned => {
+                tracing::warn!("a commit came back with a warning, and may not be replicated; see the database's log");
+                Err(unavailable())
             }
             _ => Ok(match result.map_err(failure)?.first().ok_or_else(unavailable)?.try_get(0).map_err(failure)? {
                 0 => Landing::Refused,
@@ -173,15 +196,15 @@ impl Session {
     }
 }
 
-fn take_row(loaded: &mut Loaded, row: &sqlx::postgres::PgRow) -> sqlx::Result<()> {
+fn take_row(loaded: &mut Loaded, row: &PgRow) -> sqlx::Result<()> {
     let integer = |column| row.try_get_unchecked::<Option<i64>, usize>(column).map(Option::unwrap_or_default);
     let (part, number, version, amount) = (row.try_get_unchecked::<i32, _>(0)?, integer(1)?, integer(3)?, integer(4)?);
     let Ok(part) = usize::try_from(part) else {
         (loaded.now, loaded.stamp) = (Time::micros(number), Stamp { version, epoch: amount });
         return Ok(());
     };
-    let size = row.try_get_unchecked::<i32, _>(5)?.unsigned_abs() as usize;
-    let found = Found { version, amount, size, value: row.try_get_unchecked(6)? };
+    let size = row.try_get_unchecked::<i32, _>(6)?.unsigned_abs() as usize;
+    let found = Found { version, amount, size, address: row.try_get_unchecked(5)?, value: row.try_get_unchecked(7)? };
     if let Some(met) = part.checked_sub(1).and_then(|scan| loaded.scans.get_mut(scan)) {
         met.push((Time::micros(number), row.try_get_unchecked(2)?, found));
     } else if let Some(place) = usize::try_from(number - 1).ok().and_then(|index| loaded.rows.get_mut(index)) {

@@ -8,4 +8,5 @@ mod configuration;
 mod formats;
 mod gate;
 mod inbox;
+mod production;
 mod support;

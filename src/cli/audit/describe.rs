@@ -6,7 +6,7 @@ use crate::{
     cli::{
         Context,
         context::{print_json, print_line, printable},
-        render::{review, time, words},
+        render::{noted, review, time, words},
     },
     pb::{self, Entry, Facet, log_entry::Event},
 };
@@ -89,10 +89,6 @@ pub fn findings(findings: &[pb::Finding]) -> String {
 
 pub fn reason(reason: pb::Reason) -> &'static str {
     reason.as_str_name().trim_start_matches("REASON_")
-}
-
-pub fn noted(text: String, note: &str) -> String {
-    if note.is_empty() { text } else { format!("{text} ({note})") }
 }
 
 /// A facet's value less the prefix of its enum.

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::describe::{noted, reason};
+use super::describe::reason;
 use crate::{
     cli::{
         Context, Exit,
         context::printable,
-        render::{Fields, pin, time, words},
+        render::{Fields, noted, pin, time, words},
     },
     pb::{self, ExplainResponse},
 };
@@ -81,7 +81,8 @@ fn text(response: &ExplainResponse) -> String {
         .with("policy", &case.policy_revision)
         .with("advised in", &intent.advisory_decision_id)
         .with("first denial", &decision.first_denial_id)
-        .with("repeats", &decision.repeats_decision_id);
+        .with("repeats", &decision.repeats_decision_id)
+        .with("trace", &decision.trace_id);
     let rule = |rule: &pb::RuleText| {
         let lines = rule.text.lines().map(|line| format!("    {}\n", printable(&line.replace('\t', "    "))));
         format!("\n{}:\n{}", printable(&rule.id), lines.collect::<String>())

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::{
-    describe::{line, noted, print_item, reason, switch},
+    super::render::noted,
+    describe::{line, print_item, reason, switch},
     filters::Filters,
 };
 use crate::{

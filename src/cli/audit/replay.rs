@@ -6,8 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
+    super::render::noted,
     bulk::{in_parallel, read_log},
-    describe::{findings, noted},
+    describe::findings,
     filters::Filters,
 };
 use crate::{

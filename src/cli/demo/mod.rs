@@ -14,8 +14,8 @@ use super::{
     context::print_line,
     dev::{self, Tokens},
     render::Fields,
-    serve::{self, Gate},
-    telemetry::Telemetry,
+    serve::{self, Server},
+    telemetry::{Format, Telemetry},
 };
 use crate::{
     devdb::Postgres,
@@ -29,13 +29,13 @@ const SHORT_APPROVAL: Duration = Duration::from_secs(1);
 
 pub async fn run(context: &Context) -> Result<Exit> {
     dev::forget_pgoptions()?;
-    let _telemetry = Telemetry::start("warn")?;
+    let _telemetry = Telemetry::start("warn", Format::Text)?;
     let narrator = Narrator { silent: context.json };
     narrator.say("Starting a gate on a throwaway Postgres, beside a scratch git repository.")?;
     let postgres = Postgres::temporary(false)?;
     let service = Service::new(Store::connect(&postgres.url()).await?, Keys::parse(&service::generate_key())?);
     let tokens = Tokens::of_new_tenant(&service, "demo").await?;
-    let gate = Gate::start(service, TcpListener::bind("127.0.0.1:0").await?)?;
+    let gate = Server::gate(service, TcpListener::bind("127.0.0.1:0").await?.into())?;
 
     let (url, stop) = (gate.url.clone(), serve::stop_signal()?);
     let story = async {

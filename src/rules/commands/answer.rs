@@ -176,6 +176,7 @@ impl Command for EditRequest {
 
 impl Command for RevokeReceiptRequest {
     type Output = RevokeReceiptResponse;
+    const AFFIRMS: bool = true;
 
     fn run(&self, tx: &mut Tx, token: &Token) -> Result<RevokeReceiptResponse> {
         let mut call = Call::current(tx, &self.intent_id)?;

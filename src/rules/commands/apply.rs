@@ -150,6 +150,7 @@ fn remove_principal(tx: &mut Tx, writer: &Writer, id: &str) -> Result<bool> {
 
 impl Command for Apply {
     type Output = ApplyResponse;
+    const AFFIRMS: bool = true;
 
     fn run(&self, tx: &mut Tx, _: &Token) -> Result<ApplyResponse> {
         let old = tx.tenant_row();

@@ -2,7 +2,7 @@
 
 use super::Command;
 use crate::{
-    model::{Error, Result, limits},
+    model::{Error, Result, limits, text::words},
     pb::{
         Attempt, AttemptState, ClaimRequest, ClaimResponse, Dispatch, Presented, ResumeRequest, ResumeResponse, Stage,
         Token,
@@ -24,6 +24,7 @@ impl ClaimRequest {
     fn scan(&self) -> Scan {
         Scan {
             queue: queues::outbox(&self.connection),
+            any_part: true,
             limit: (self.limit as usize).clamp(1, MOST_ROWS),
             ..Scan::default()
         }
@@ -43,27 +44,54 @@ impl Command for ClaimRequest {
         limits::name("connection", &self.connection)?;
         authority::require_adapter(token, &self.connection)?;
         limits::at_most("limit", self.limit as usize, MOST_ROWS, "rows")?;
-        let scan = self.scan();
-        let (mut response, mut taken, mut bytes) = (ClaimResponse::default(), 0, 0);
-        for (_, key) in tx.scan(&scan) {
+        let (scan, mut haul) = (self.scan(), Haul::default());
+        haul.take_from(tx, token, &scan)?;
+        if tx.is_parted() && haul.rows < scan.limit && haul.bytes <= MOST_BYTES {
+            haul.take_from(tx, token, &Scan { any_part: false, ..scan })?;
+        }
+        Ok(haul.response)
+    }
+}
+
+#[derive(Default)]
+struct Haul {
+    response: ClaimResponse,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Haul {
+    fn take_from(&mut self, tx: &mut Tx, token: &Token, scan: &Scan) -> Result<()> {
+        for (_, key) in tx.scan(scan) {
             let waiting = tx.get(&Key::<Attempt>::stored(key)).filter(|it| it.state() == AttemptState::Queued);
             let Some(waiting) = waiting else { continue };
-            let around = tx.get(&keys::intent(&waiting.intent_id)).map_or(0, |it| prost::Message::encoded_len(&*it));
-            (taken, bytes) = (taken + 1, bytes + waiting.bytes as usize + around);
-            if taken > scan.limit || bytes > MOST_BYTES {
-                break;
+            // The claims that follow in the batch will take the rest, and would otherwise each need a load of their own.
+            if tx.loaded().is_err() {
+                tx.expect(&keys::intent(&waiting.intent_id));
+                tx.expect(&keys::arguments(&waiting.intent_id));
             }
-            // Asked for now, the arguments come in the same load as the intent.
-            tx.get(&keys::arguments(&waiting.intent_id));
+            if self.rows == scan.limit || self.bytes > MOST_BYTES {
+                if tx.loaded().is_ok() {
+                    break;
+                }
+                continue;
+            }
+            let around = tx.record(&keys::intent(&waiting.intent_id)).map_or(0, |it| it.bytes.len());
+            (self.rows, self.bytes) = (self.rows + 1, self.bytes + waiting.bytes as usize + around);
+            if self.bytes > MOST_BYTES {
+                continue;
+            }
+            // Asked for now, even large arguments come in the next load.
+            tx.record(&keys::arguments(&waiting.intent_id));
             match claim(tx, token, &waiting) {
-                Ok(Some(dispatch)) => response.dispatches.push(dispatch),
-                Ok(None) => response.voided += 1,
+                Ok(Some(dispatch)) => self.response.dispatches.push(dispatch),
+                Ok(None) => self.response.voided += 1,
                 // Go on, so that one more load fetches what all the rows lack.
                 Err(_) if tx.loaded().is_err() => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(response)
+        Ok(())
     }
 }
 
@@ -119,12 +147,12 @@ impl Command for ResumeRequest {
         limits::name("digest", &self.digest)?;
         let mut call = Call::current(tx, &self.intent_id)?;
         let attempt = call.attempt(tx, self.attempt)?;
-        let executor = if attempt.queued { token.adapts(&attempt.connection) } else { token.works_on(&*call.run(tx)?) };
+        let executor = if attempt.queued { token.adapts(&attempt.connection) } else { token.works_on(&call.run(tx)?) };
         if !executor {
             return Err(Error::not_entitled("only the attempt's executor may resume it"));
         }
         if attempt.state() != AttemptState::Suspended {
-            return Err(Error::wrong_state(format!("the attempt is {}, not suspended", attempt.state().word())));
+            return Err(Error::wrong_state(format!("the attempt is {}, not suspended", words(attempt.state()))));
         }
         let presented = Presented {
             digest: self.digest.clone(),

@@ -161,6 +161,7 @@ fn save_delegation(tx: &mut Tx, link: Delegation) -> bool {
 
 impl Command for UpdateDirectoryRequest {
     type Output = UpdateDirectoryResponse;
+    const AFFIRMS: bool = true;
 
     fn run(&self, tx: &mut Tx, token: &Token) -> Result<UpdateDirectoryResponse> {
         let written = self.principals.len() + self.delegations.len();

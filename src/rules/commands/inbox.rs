@@ -47,7 +47,7 @@ impl ListQuestionsRequest {
         let mut places = Vec::new();
         for role in reviewer.roles.iter().map(String::as_str).chain([""]) {
             let queue = queues::inbox(role, &reviewer.id);
-            places.extend(tx.scan(&Scan { queue, after: after.clone(), only_due: false, limit: count }));
+            places.extend(tx.scan(&Scan { queue, after: after.clone(), limit: count, ..Scan::default() }));
         }
         places.sort_unstable();
         let intent = |key: String| key.split('/').nth(1).unwrap_or_default().to_owned();
@@ -132,7 +132,7 @@ impl Command for GetReviewRequest {
                 .collect(),
             editor: call.intent.editor.clone(),
             unknown_pins: unknown.map(|pin| pin.name.clone()).collect(),
-            run: Some(run.as_ref().clone()),
+            run: Some(run.clone()),
         })
     }
 }

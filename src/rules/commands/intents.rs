@@ -41,6 +41,7 @@ impl Command for GetIntentRequest {
 
 impl Command for EraseRequest {
     type Output = EraseResponse;
+    const AFFIRMS: bool = true;
 
     fn run(&self, tx: &mut Tx, _: &Token) -> Result<EraseResponse> {
         erase(tx, &self.intent_id).map(|()| EraseResponse {})

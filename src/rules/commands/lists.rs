@@ -24,7 +24,7 @@ pub(super) fn page<R: Row, T>(
     mut keep: impl FnMut(&mut Tx, Arc<R>) -> Result<Option<T>>,
 ) -> Result<(Vec<T>, String)> {
     let after = (!cursor.is_empty()).then(|| parse_cursor(cursor)).transpose()?;
-    let keys = tx.scan(&Scan { queue: queue.to_owned(), after, only_due: false, limit: PAGE });
+    let keys = tx.scan(&Scan { queue: queue.to_owned(), after, limit: PAGE, ..Scan::default() });
     let (mut items, mut next) = (Vec::new(), String::new());
     for (seen, (due, key)) in (1..).zip(keys) {
         let position = format!("{}.{key}", due.as_micros());

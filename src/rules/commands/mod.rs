@@ -3,6 +3,7 @@
 mod answer;
 mod apply;
 mod budgets;
+pub mod caller;
 mod claim;
 mod directory;
 mod gate;
@@ -12,6 +13,7 @@ mod lists;
 mod pins;
 mod prepare;
 mod reconcile;
+pub mod recovery;
 mod report;
 mod runs;
 pub mod sessions;
@@ -36,6 +38,9 @@ use crate::{model::Result, pb::Token};
 
 pub trait Command: Send + Sync + 'static {
     type Output: Send + 'static;
+
+    /// Whether its reply promises that something is stored, even where it finds nothing to change. See [`Tx::affirm`].
+    const AFFIRMS: bool = false;
 
     /// Names what `run` is sure to read, to save a load. Nothing depends on the list being whole.
     fn wants(&self, _token_id: &str, _wants: &mut Wants) {}

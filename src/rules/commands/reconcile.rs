@@ -2,7 +2,7 @@
 
 use super::Command;
 use crate::{
-    model::{Error, Result, limits},
+    model::{Error, Result, limits, text::words},
     pb::{
         Attempt, AttemptState, ManualEffect, Measure, QueryStatusRequest, QueryStatusResponse, Reason,
         ReconcileRequest, ReconcileResponse, RecordManualEffectRequest, RecordManualEffectResponse, StatusQueried,
@@ -20,7 +20,7 @@ use crate::{
 
 fn require_querier(tx: &mut Tx, token: &Token, call: &Call) -> Result<()> {
     let contract = call.contract();
-    if !token.adapts(contract.connection_name()) && !token.works_on(&*call.run(tx)?) {
+    if !token.adapts(contract.connection_name()) && !token.works_on(&call.run(tx)?) {
         return Err(Error::not_entitled("only the run's worker or an adapter of the connection may query a status"));
     }
     if !contract.status_queries() {
@@ -34,7 +34,7 @@ fn require_querier(tx: &mut Tx, token: &Token, call: &Call) -> Result<()> {
 fn require_unknown(attempt: &Attempt) -> Result<()> {
     match attempt.state() {
         AttemptState::Unknown => Ok(()),
-        state => Err(Error::wrong_state(format!("the attempt is {}, not unknown", state.word()))),
+        state => Err(Error::wrong_state(format!("the attempt is {}, not unknown", words(state)))),
     }
 }
 
@@ -71,6 +71,7 @@ impl Command for QueryStatusRequest {
 
 impl Command for ReconcileRequest {
     type Output = ReconcileResponse;
+    const AFFIRMS: bool = true;
 
     fn run(&self, tx: &mut Tx, token: &Token) -> Result<ReconcileResponse> {
         if !matches!(self.state(), AttemptState::Succeeded | AttemptState::Failed) {
@@ -109,6 +110,7 @@ impl Command for ReconcileRequest {
 
 impl Command for RecordManualEffectRequest {
     type Output = RecordManualEffectResponse;
+    const AFFIRMS: bool = true;
 
     fn run(&self, tx: &mut Tx, token: &Token) -> Result<RecordManualEffectResponse> {
         limits::at_most("result", self.result.len(), limits::PAYLOAD_BYTES, "bytes")?;

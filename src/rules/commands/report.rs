@@ -2,7 +2,7 @@
 
 use super::Command;
 use crate::{
-    model::{Error, Result, Span, limits},
+    model::{Error, Result, Span, limits, text::words},
     pb::{Attempt, AttemptState, HeartbeatRequest, HeartbeatResponse, ReportRequest, ReportResponse, RunState, Token},
     rules::{
         life::{
@@ -93,13 +93,14 @@ impl ReportRequest {
             // Word that the effect happened outweighs any that it didn't.
             (_, Succeeded) => Ok(true),
             (_, Unknown) => Ok(false),
-            (old, _) => Err(Error::wrong_state(format!("the attempt is already settled as {}", old.word()))),
+            (old, _) => Err(Error::wrong_state(format!("the attempt is already settled as {}", words(old)))),
         }
     }
 }
 
 impl Command for ReportRequest {
     type Output = ReportResponse;
+    const AFFIRMS: bool = true;
 
     fn wants(&self, _: &str, wants: &mut Wants) {
         wants.row(keys::intent(&self.intent_id));

@@ -97,6 +97,7 @@ impl Command for StartRunRequest {
 
 impl Command for EndRunRequest {
     type Output = EndRunResponse;
+    const AFFIRMS: bool = true;
 
     fn wants(&self, _: &str, wants: &mut Wants) {
         wants.row(keys::run(&self.run_id));
@@ -116,6 +117,7 @@ impl Command for EndRunRequest {
 
 impl Command for HandoffRequest {
     type Output = HandoffResponse;
+    const AFFIRMS: bool = true;
 
     fn run(&self, tx: &mut Tx, token: &Token) -> Result<HandoffResponse> {
         limits::name("delegation", &self.delegation)?;

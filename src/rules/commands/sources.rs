@@ -15,6 +15,7 @@ use crate::{
 
 impl Command for SetFactsRequest {
     type Output = SetFactsResponse;
+    const AFFIRMS: bool = true;
 
     fn wants(&self, _: &str, wants: &mut Wants) {
         facts::wants(&self.facts, wants);
@@ -28,6 +29,7 @@ impl Command for SetFactsRequest {
 
 impl Command for SetConnectionHealthRequest {
     type Output = SetConnectionHealthResponse;
+    const AFFIRMS: bool = true;
 
     fn run(&self, tx: &mut Tx, token: &Token) -> Result<SetConnectionHealthResponse> {
         limits::name("connection", &self.connection)?;

@@ -2,7 +2,7 @@
 
 use super::{gate, intents};
 use crate::{
-    model::Result,
+    model::{Error, Result},
     pb::{Attempt, Intent, QuestionState, RequestRow, RunState, TimerRow},
     rules::{
         life::{Call, end_run, ledger, questions, settlement},
@@ -13,17 +13,31 @@ use crate::{
 const ROWS: usize = 200;
 
 pub fn scan(queue: &str) -> Scan {
-    Scan { queue: queue.to_owned(), after: None, only_due: true, limit: ROWS }
+    Scan { queue: queue.to_owned(), only_due: true, limit: ROWS, ..Scan::default() }
+}
+
+/// What became of the rows that were due.
+#[derive(Default)]
+pub struct Swept {
+    pub any_done: bool,
+    /// A row that can't be dealt with stays where it is, and holds up no other.
+    pub failure: Option<Error>,
 }
 
 /// Deals with the rows at the head of `queue` that are due.
-pub fn run(tx: &mut Tx, queue: &str) -> Result<()> {
-    let results: Vec<Result<()>> = tx.scan(&scan(queue)).into_iter().map(|(_, key)| sweep(tx, key)).collect();
-    results.into_iter().collect()
+pub fn run(tx: &mut Tx, queue: &str) -> Swept {
+    let mut swept = Swept::default();
+    for (_, key) in tx.scan(&scan(queue)) {
+        match tx.apart(|tx| sweep(tx, key)) {
+            Ok(()) => swept.any_done = true,
+            Err(error) => swept.failure = Some(error),
+        }
+    }
+    swept
 }
 
 /// The row, if no earlier command of the batch has moved it out of the way.
-fn due<R: Row + Clone>(tx: &mut Tx, key: &Key<R>) -> Option<R> {
+fn due<R: Row>(tx: &mut Tx, key: &Key<R>) -> Option<R> {
     let is_due = |row: &R, now| row.place().is_some_and(|it| it.due <= now && !it.queue.starts_with(queues::LIST));
     tx.copy(key).filter(|row| is_due(row, tx.now()))
 }

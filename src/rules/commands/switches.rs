@@ -48,6 +48,7 @@ fn require_target(tx: &mut Tx, scope: SwitchScope, name: &str) -> Result<()> {
 
 impl Command for DisableRequest {
     type Output = DisableResponse;
+    const AFFIRMS: bool = true;
 
     fn run(&self, tx: &mut Tx, _: &Token) -> Result<DisableResponse> {
         check_target(self.scope(), &self.name)?;

@@ -1,8 +1,6 @@
 //! Bearer tokens. Only the digest of a secret is stored.
 
-use std::sync::Arc;
-
-use super::{Command, directory};
+use super::{Command, caller::Credential, directory};
 use crate::{
     canonical::Digest,
     model::{Error, Result, limits},
@@ -10,47 +8,8 @@ use crate::{
         CreateTokenResponse, ErrorReason, Grant, PrincipalStatus, RevokeTokenRequest, RevokeTokenResponse, Token,
         TokenRow, log_entry::Event,
     },
-    rules::{
-        life::authority,
-        state::{Tx, keys},
-    },
+    rules::state::{Tx, keys},
 };
-
-/// A bearer token as presented: `fg.TENANT.ID.SECRET`. Nothing is known of it until a batch authenticates it.
-#[derive(Clone)]
-pub struct Caller {
-    pub tenant: String,
-    pub token_id: String,
-    secret_digest: Digest,
-}
-
-fn unauthenticated() -> Error {
-    Error::new(ErrorReason::Unauthenticated, "the token is missing, unknown, expired or revoked")
-}
-
-impl Caller {
-    pub fn parse(token: &str) -> Result<Self> {
-        let mut parts = token.strip_prefix("fg.").ok_or_else(unauthenticated)?.splitn(3, '.');
-        let mut part = || parts.next().ok_or_else(unauthenticated);
-        let (tenant, id, secret) = (part()?, part()?, part()?);
-        super::tenants::check_name(tenant).map_err(|_| unauthenticated())?;
-        Ok(Self { tenant: tenant.to_owned(), token_id: id.to_owned(), secret_digest: Digest::of(secret) })
-    }
-
-    /// Runs `then` with the caller's token, if that is valid now and has one of `grants`. No grants means any.
-    pub fn act<T>(&self, tx: &mut Tx, grants: &[Grant], then: impl FnOnce(&mut Tx, &Token) -> Result<T>) -> Result<T> {
-        let row: Option<Arc<TokenRow>> = authority::valid_token(tx, &self.token_id);
-        let row = row.filter(|row| row.secret_digest == self.secret_digest.as_bytes()).ok_or_else(unauthenticated)?;
-        let token = row.token.as_ref().ok_or_else(unauthenticated)?;
-        if !grants.is_empty() && !grants.iter().any(|grant| token.has(*grant)) {
-            let names: Vec<_> =
-                grants.iter().map(|it| it.as_str_name().trim_start_matches("GRANT_").to_lowercase()).collect();
-            return Err(Error::new(ErrorReason::GrantMissing, format!("this needs the {} grant", names.join(" or "))));
-        }
-        tx.actor.clone_from(&token.principal);
-        then(tx, token)
-    }
-}
 
 pub struct CreateToken {
     pub token: Token,
@@ -78,6 +37,11 @@ impl CreateToken {
                 ));
             }
         }
+        if !token.workload.is_empty() {
+            limits::line("workload", &token.workload, limits::VALUE_BYTES)?;
+            Credential::of(token)
+                .ok_or_else(|| Error::invalid("workload", "must be certificate:NAME or jwt:SUBJECT"))?;
+        }
         if token.expires_at.is_some_and(|expiry| expiry <= tx.now()) {
             return Err(Error::invalid("expires_at", "has passed"));
         }
@@ -97,13 +61,16 @@ impl CreateToken {
         }
         let token = Token { id: tx.new_id(), revoked: false, created_at: Some(tx.now()), ..self.token.clone() };
         let key = keys::token(&token.id);
-        let secret_digest = Digest::of(&self.secret).as_bytes().to_vec();
+        let (secret, secret_digest) = match Credential::of(&token) {
+            Some(credential) => (credential.word(), Vec::new()),
+            None => (&*self.secret, Digest::of(&self.secret).as_bytes().to_vec()),
+        };
         tx.insert(
             &key,
             TokenRow { token: Some(token.clone()), secret_digest, generation: principal.generation, ..row },
         );
         tx.log(Event::Token(token.clone()));
-        Ok(CreateTokenResponse { secret: format!("fg.{}.{}.{}", tx.tenant, token.id, self.secret), token: Some(token) })
+        Ok(CreateTokenResponse { secret: format!("fg.{}.{}.{secret}", tx.tenant, token.id), token: Some(token) })
     }
 }
 
@@ -117,6 +84,7 @@ impl Command for CreateToken {
 
 impl Command for RevokeTokenRequest {
     type Output = RevokeTokenResponse;
+    const AFFIRMS: bool = true;
 
     fn run(&self, tx: &mut Tx, _: &Token) -> Result<RevokeTokenResponse> {
         let key = keys::token(&self.id);

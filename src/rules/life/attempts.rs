@@ -32,6 +32,7 @@ pub fn begin(tx: &mut Tx, call: &mut Call, allowed: &Allowed) -> Attempt {
         token_id: allowed.case.presented().token_id.clone(),
         request_id: allowed.case.presented().request_id.clone(),
         queued: !allowed.case.presented().executes,
+        queued_at: (!allowed.case.presented().executes).then_some(now),
         deadline: Some(now + call.contract().queue_timeout()),
         bytes: u32::try_from(allowed.arguments.len()).unwrap_or(u32::MAX),
         ..Attempt::default()

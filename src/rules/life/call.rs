@@ -7,7 +7,7 @@ use crate::{
     model::{Error, Result, limits},
     pb::{Attempt, Contract, Effect, Intent, Run},
     policy::Tool,
-    rules::state::{Tx, Wants, keys},
+    rules::state::{Record, Tx, Wants, keys},
 };
 
 pub struct Call {
@@ -15,12 +15,14 @@ pub struct Call {
     /// The mapping that the intent pinned.
     pub tool: Arc<Tool>,
     /// `None` for an intent that is not stored yet.
-    stored: Option<Arc<Intent>>,
+    stored: Option<Arc<Record>>,
+    /// How many inboxes its question was in when it was loaded.
+    posted: usize,
 }
 
 impl Call {
     pub fn new(intent: Intent, tool: Arc<Tool>) -> Self {
-        Self { intent, tool, stored: None }
+        Self { intent, tool, stored: None, posted: 0 }
     }
 
     /// The rows of its own that an evaluation of the intent reads.
@@ -32,9 +34,11 @@ impl Call {
     /// The intent as it is stored.
     pub fn load(tx: &mut Tx, id: &str) -> Result<Self> {
         limits::name("intent_id", id)?;
-        let stored = tx.get(&keys::intent(id)).ok_or_else(|| Error::not_found("intent", id))?;
-        let tool = tx.tool(&stored.consequence().mapping_revision)?;
-        Ok(Self { intent: Intent::clone(&stored), tool, stored: Some(stored) })
+        let key = keys::intent(id);
+        let intent = tx.copy(&key).ok_or_else(|| Error::not_found("intent", id))?;
+        let tool = tx.tool(&intent.consequence().mapping_revision)?;
+        let posted = intent.open_question().map_or(0, |question| question.requirements.len());
+        Ok(Self { intent, tool, stored: tx.record(&key), posted })
     }
 
     /// The intent once its overdue attempts and reservation are dealt with, so that nothing depends on the sweeper.
@@ -66,9 +70,9 @@ impl Call {
         self.tool.contract()
     }
 
-    pub fn run(&self, tx: &mut Tx) -> Result<Arc<Run>> {
+    pub fn run(&self, tx: &mut Tx) -> Result<Run> {
         let id = &self.intent.consequence().run_id;
-        tx.get(&keys::run(id)).ok_or_else(|| Error::internal(format!("the run {id} is missing")))
+        tx.copy(&keys::run(id)).ok_or_else(|| Error::internal(format!("the run {id} is missing")))
     }
 
     pub fn attempt(&self, tx: &mut Tx, number: u32) -> Result<Attempt> {
@@ -101,9 +105,10 @@ impl Call {
 
     /// Writes the intent if it changed, so that those who only lose a race don't contend for its row.
     pub fn save(self, tx: &mut Tx) {
-        if self.stored.as_deref() != Some(&self.intent) {
-            questions::post(tx, self.stored.as_deref(), &self.intent);
-            tx.insert(&keys::intent(self.intent.id()), self.intent);
+        let record = Record::of(&self.intent);
+        if self.stored.is_none_or(|stored| stored.bytes != record.bytes) {
+            questions::post(tx, self.posted, &self.intent);
+            tx.insert_record(&keys::intent(self.intent.id()), record);
         }
     }
 }

@@ -4,7 +4,7 @@ use super::{Call, authority::Authority, ledger};
 use crate::{
     canonical::{Digest, consequence_digest},
     model::Result,
-    pb::{Case, Charge, Fact, Intent, Measure, Presented, Run, SwitchScope},
+    pb::{Case, Charge, Fact, Intent, Measure, Presented, SwitchScope},
     rules::{
         checks::find_fact,
         state::{Tx, keys},
@@ -84,7 +84,7 @@ pub fn gather(
         now: Some(tx.now()),
         presented: Some(presented),
         intent: Some(for_the_log(intent)),
-        run: Some(Run::clone(&run)),
+        run: Some(run),
         chain: authority.chain,
         principals: authority.principals,
         mapping_revision: switches.revision,

@@ -1,7 +1,5 @@
 //! Evaluating a call, and what follows from the result at every stage.
 
-use std::sync::Arc;
-
 use super::{Call, case, ledger, questions, rechecks};
 use crate::{
     model::Result,
@@ -28,7 +26,8 @@ pub struct Judged {
     pub retry_token: String,
     /// The earlier decision under the same request id.
     pub repeats: String,
-    arguments: Option<Arc<Text>>,
+    arguments: Option<Text>,
+    never_asks: bool,
 }
 
 /// Proof of an allow at a stage that may dispatch, with the bytes that were judged.
@@ -42,7 +41,7 @@ pub struct Allowed<'a> {
 impl Judged {
     /// `held` is what the attempt under recheck has been charged for its own try.
     pub fn new(tx: &mut Tx, call: &Call, stage: Stage, presented: Presented, held: &[Charge]) -> Result<Self> {
-        let arguments = tx.get(&keys::arguments(call.intent.id()));
+        let arguments = tx.copy(&keys::arguments(call.intent.id()));
         let text = arguments.as_ref().map(|it| it.text.as_str());
         let case = case::gather(tx, call, presented, text, held)?;
         let policy = tx.policy(&case.policy_revision)?;
@@ -53,11 +52,13 @@ impl Judged {
             derived: &call.intent.evaluated().derived,
         };
         let evaluation = evaluate(&case, stage, &parts);
-        if let Some(until) = evaluation.valid_until {
+        // An answer guards its question's expiry itself, and its own receipt may be too brief to outlast any commit.
+        if let Some(until) = evaluation.valid_until.filter(|_| stage != Stage::Answer) {
             tx.before(until);
         }
+        let never_asks = !call.contract().asks() && !policy.is_some_and(|policy| policy.may_ask(&call.tool));
         let (retry_token, repeats) = Default::default();
-        Ok(Self { id: tx.new_id(), stage, case, evaluation, retry_token, repeats, arguments })
+        Ok(Self { id: tx.new_id(), stage, case, evaluation, retry_token, repeats, arguments, never_asks })
     }
 
     pub fn advisory(tx: &mut Tx, call: &Call, stage: Stage) -> Result<Self> {
@@ -100,12 +101,13 @@ impl Judged {
             case: Some(self.case),
             first_denial_id,
             repeats_decision_id: self.repeats,
+            trace_id: tx.trace_id.clone(),
         };
 
         let mut verdict = verdict::of(&decision);
         if !verdict::is_discreet(&decision.findings) {
             verdict.set_state(call.intent.state_at(tx.now()));
-            verdict.recheck_at = recheck_at;
+            (verdict.recheck_at, verdict.never_asks) = (recheck_at, self.never_asks);
             verdict.answer_by = call.intent.open_question().and_then(|question| question.expires_at);
             verdict.decline = call.intent.question.as_ref().and_then(|question| question.decline(tx.now()));
             (verdict.completed_at, verdict.result) = completion;

@@ -47,8 +47,7 @@ pub fn follow(tx: &mut Tx, call: &mut Call, judged: &Judged) -> Option<Event> {
 }
 
 /// Keeps a question in the inbox of each of its requirements for as long as it is open. Requirements are only added.
-pub fn post(tx: &mut Tx, stored: Option<&Intent>, intent: &Intent) {
-    let posted = stored.and_then(Intent::open_question).map_or(0, |question| question.requirements.len());
+pub fn post(tx: &mut Tx, posted: usize, intent: &Intent) {
     let Some(question) = intent.open_question() else {
         return (0..posted).for_each(|number| tx.delete(&keys::waiting(intent.id(), number)));
     };

@@ -7,10 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{
-    Landing, Stamp,
-    snapshot::{Stored, Value},
-};
+use super::{Landing, Stamp, snapshot::Stored};
 
 /// Past this, a tenant's rows are forgotten and the busy ones loaded again.
 const MOST_BYTES: usize = 24 << 20;
@@ -46,6 +43,8 @@ pub struct Known {
     pub(super) before: Option<Stamp>,
     /// How many batches in a row have seen no other gate's commit.
     quiet: u32,
+    /// Drawn after each collision, until the gates that take from one queue all have different lots.
+    pub(super) lot: Option<u8>,
     standing: HashMap<Arc<str>, Stored>,
     counters: HashMap<Arc<str>, Stored>,
     in_flight: HashMap<Arc<str>, Stored>,
@@ -67,7 +66,7 @@ impl Known {
     /// Notes what a key holds at [`Known::stamp`].
     pub(super) fn note(&mut self, key: Arc<str>, stored: Stored, written: bool) {
         let size = match &stored {
-            Stored::Found { value: Value::Decoded(_), size, .. } => Some(*size),
+            Stored::Found { record: Some(_), size, .. } => Some(*size),
             // Nearly every switch is absent. Other keys that are may be anything that a caller made up.
             Stored::Absent if key.starts_with("switch/") => Some(0),
             _ => None,
@@ -101,11 +100,13 @@ impl Known {
             (self.quiet, self.counters) = Default::default();
         }
         self.quiet = self.quiet.saturating_add(1);
+        self.lot = self.lot.filter(|_| !self.is_alone());
         self.stamp = stamp;
     }
 
     /// Ends the commit under way. `None` is one that failed, or whose outcome is unknown.
     pub fn land(&mut self, landing: Option<Landing>) {
+        let [random, ..] = self.stamp.version.to_le_bytes();
         match landing {
             Some(Landing::Alone) => {}
             Some(Landing::Refused) | None if self.unsettled => *self = Self::default(),
@@ -113,6 +114,7 @@ impl Known {
             // The next load's epoch says whether the standing rows still stand.
             Some(Landing::AfterOthers | Landing::Refused) | None => (self.quiet, self.counters) = Default::default(),
         }
+        self.lot = if landing.is_some() { self.lot } else { Some(random) };
         (self.before, self.unsettled) = (None, false);
         self.in_flight.clear();
     }
@@ -129,6 +131,11 @@ impl Known {
     /// any other came between; in return, each can be decided and sent while the last is still under way.
     pub fn is_alone(&self) -> bool {
         self.quiet >= QUIET_BATCHES
+    }
+
+    /// Whether the last load found that the tenant exists.
+    pub fn has_tenant(&self) -> bool {
+        self.stamp != Stamp::default()
     }
 
     /// An estimate.

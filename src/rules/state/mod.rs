@@ -3,14 +3,20 @@
 pub mod keys;
 mod known;
 mod library;
+mod record;
 mod rows;
 mod snapshot;
+mod tally;
 mod transfer;
 mod tx;
 
 pub use known::Known;
 pub use library::Library;
+pub use record::Record;
 pub use rows::{Key, Place, Row, Text, Waiting, queues};
 pub use snapshot::Snapshot;
-pub use transfer::{Changes, CounterChange, Found, LARGE_BYTES, Landing, Loaded, RowWrite, Scan, Stamp, Wants};
+pub use tally::{Logged, Tally};
+pub use transfer::{
+    Address, Changes, CounterChange, Found, Guards, LARGE_BYTES, Landing, Loaded, RowWrite, Scan, Stamp, Wants,
+};
 pub use tx::Tx;

@@ -58,7 +58,7 @@ impl<R> Key<R> {
     pub(super) fn new(kind: &str, parts: &[&str]) -> Self {
         let length: usize = parts.iter().map(|part| part.len() + 1).sum();
         let plain = length <= 600
-            && parts.iter().all(|part| !part.starts_with('#') && part.bytes().all(|byte| byte >= b' '))
+            && parts.iter().all(|part| !part.starts_with('#') && part.bytes().fold(u8::MAX, u8::min) >= b' ')
             && parts.iter().rev().skip(1).all(|part| !part.contains('/'));
         if !plain {
             let framed: String = parts.iter().map(|part| format!("{}:{part}", part.len())).collect();

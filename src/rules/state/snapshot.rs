@@ -5,8 +5,8 @@ use std::{mem, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    Changes, CounterChange, Found, Known, Loaded, Place, Row, RowWrite, Scan, Wants, known::Keep, queues,
-    rows::KEPT_FOR,
+    Address, Changes, CounterChange, Found, Guards, Known, Loaded, Logged, Place, Record, RowWrite, Scan, Wants,
+    known::Keep, queues, rows::KEPT_FOR,
 };
 use crate::model::Time;
 
@@ -19,16 +19,9 @@ pub(super) enum Stored {
         version: i64,
         amount: i64,
         size: usize,
-        value: Value,
+        /// `None` if it is large, and was not asked for as such. A counter has none either.
+        record: Option<Arc<Record>>,
     },
-}
-
-#[derive(Clone)]
-pub(super) enum Value {
-    /// Large, and not asked for as such. A counter has none either.
-    Withheld,
-    Encoded(Vec<u8>),
-    Decoded(Arc<dyn Row>),
 }
 
 impl Stored {
@@ -46,7 +39,7 @@ impl Stored {
 #[derive(Clone, Default)]
 pub(super) struct Staged {
     /// `Some(None)` is a deletion.
-    pub row: Option<Option<Arc<dyn Row>>>,
+    pub row: Option<Option<Arc<Record>>>,
     pub delta: i64,
     pub window_ends: Option<Time>,
 }
@@ -57,6 +50,7 @@ pub(super) struct Slot {
     pub staged: Staged,
     /// `stored` came from what the gate remembered.
     remembered: bool,
+    address: Option<Address>,
     /// Some command depends on the stored version.
     pub read: bool,
     /// The stored amounts for which every command would decide as it did.
@@ -71,13 +65,17 @@ pub struct Snapshot {
     loads: u32,
     /// Another gate committed between two of the loads.
     torn: bool,
+    /// Its first load kept to one part of some queues.
+    pub(super) parted: bool,
+    /// It commits even if it writes nothing.
+    pub(super) affirms: bool,
     index: HashMap<Arc<str>, usize>,
     slots: Vec<Slot>,
     pub(super) scans: Vec<(Scan, Vec<(Time, String)>)>,
     pub(super) missed: Vec<usize>,
     pub(super) missed_scans: Vec<Scan>,
     pub(super) deadline: Option<Time>,
-    pub(super) entries: Vec<Vec<u8>>,
+    pub(super) entries: Vec<Logged>,
     pub(super) seed: u64,
     pub(super) ids: u64,
 }
@@ -95,6 +93,7 @@ impl Snapshot {
             (mem::take(&mut self.known), mem::take(&mut self.index), mem::take(&mut self.slots));
         *self = Self { known, index, slots, seed, ..Self::default() };
         wants.keys.retain(|key| self.known.get(key).is_none());
+        (self.parted, wants.lot) = (self.known.lot.is_some(), self.known.lot);
     }
 
     pub(super) fn position(&mut self, key: &str) -> usize {
@@ -105,7 +104,8 @@ impl Snapshot {
         let remembered = known.is_some();
         let (key, stored) = known.unwrap_or_else(|| (key.into(), Stored::NotLoaded));
         self.index.insert(Arc::clone(&key), self.slots.len());
-        self.slots.push(Slot { key, stored, staged: Staged::default(), remembered, read: false, bounds: None });
+        let staged = Staged::default();
+        self.slots.push(Slot { key, stored, staged, remembered, address: None, read: false, bounds: None });
         self.slots.len() - 1
     }
 
@@ -143,13 +143,14 @@ impl Snapshot {
     fn fill(&mut self, key: &str, found: Option<Found>) {
         let position = self.position(key);
         let slot = self.slot(position);
-        let withheld = matches!(slot.stored, Stored::Found { value: Value::Withheld, size: 1.., .. });
+        let withheld = matches!(slot.stored, Stored::Found { record: None, size: 1.., .. });
         if withheld || matches!(slot.stored, Stored::NotLoaded) {
-            slot.stored = found.map_or(Stored::Absent, |Found { version, amount, size, value }| Stored::Found {
+            slot.address = found.as_ref().and_then(|found| found.address);
+            slot.stored = found.map_or(Stored::Absent, |Found { version, amount, size, value, .. }| Stored::Found {
                 version,
                 amount,
                 size,
-                value: value.map_or(Value::Withheld, Value::Encoded),
+                record: value.map(Record::loaded),
             });
         }
     }
@@ -178,8 +179,8 @@ impl Snapshot {
         self.known.turn_over();
         let (base, version) = (self.known.stamp, self.seed.cast_signed());
         let entries = mem::take(&mut self.entries);
-        let versions = (!self.known.is_alone()).then(|| Vec::with_capacity(self.slots.len()));
-        let mut changes = Changes { base, version, versions, deadline: self.deadline, entries, ..Changes::default() };
+        let guards = (!self.known.is_alone()).then(Guards::default);
+        let mut changes = Changes { base, version, guards, deadline: self.deadline, entries, ..Changes::default() };
         self.index.clear();
         for slot in self.slots.drain(..) {
             let after = slot.add_to(&mut changes);
@@ -188,7 +189,7 @@ impl Snapshot {
                 self.known.note(slot.key, after.unwrap_or(slot.stored), written);
             }
         }
-        if !self.torn && changes.writes_nothing() {
+        if !self.torn && !self.affirms && changes.writes_nothing() {
             return None;
         }
         self.known.before = Some(base);
@@ -202,8 +203,10 @@ impl Slot {
     fn add_to(&self, changes: &mut Changes) -> Option<Stored> {
         let (key, staged) = (|| Arc::clone(&self.key), &self.staged);
         let found = if let Stored::Found { version, .. } = self.stored { Some(version) } else { None };
-        if let Some(versions) = changes.versions.as_mut().filter(|_| self.read) {
-            versions.push((key(), found));
+        // Runs start all the time, so a new one begins no epoch, and no gate remembers that one was absent.
+        let standing = || Keep::of(&self.key) == Keep::Standing && (found.is_some() || !self.key.starts_with("run/"));
+        if let Some(guards) = changes.guards.as_mut().filter(|_| self.read) {
+            if standing() { &mut guards.standing } else { &mut guards.others }.push((key(), found));
         }
         if self.bounds.is_some() || staged.delta != 0 {
             let (low, high) = self.bounds.unwrap_or((i64::MIN, i64::MAX));
@@ -211,22 +214,20 @@ impl Slot {
             changes.counters.push(CounterChange { key: key(), low, high, delta: staged.delta, place });
         }
 
-        let mut after = staged.row.as_ref().map(|row| {
-            // Runs start all the time, and no gate remembers that one was absent.
-            let new_run = found.is_none() && row.is_some() && self.key.starts_with("run/");
-            changes.new_epoch |= Keep::of(&self.key) == Keep::Standing && !new_run;
-            let Some(row) = row else {
+        let mut after = staged.row.as_ref().map(|record| {
+            changes.new_epoch |= standing();
+            let Some(record) = record else {
                 changes.deletes.push(key());
                 return Stored::Absent;
             };
-            let write = RowWrite { key: key(), value: row.to_bytes(), place: row.place() };
-            let size = write.value.len();
+            let write = RowWrite { key: key(), record: Arc::clone(record), address: self.address };
             if found.is_some() { &mut changes.updates } else { &mut changes.inserts }.push(write);
-            Stored::Found { version: changes.version, amount: 0, size, value: Value::Decoded(Arc::clone(row)) }
+            let (version, size) = (changes.version, record.bytes.len());
+            Stored::Found { version, amount: 0, size, record: Some(Arc::clone(record)) }
         });
         if staged.delta != 0 {
             let amount = after.as_ref().unwrap_or(&self.stored).amount().unwrap_or(0).saturating_add(staged.delta);
-            after = Some(Stored::Found { version: 0, amount, size: 0, value: Value::Withheld });
+            after = Some(Stored::Found { version: 0, amount, size: 0, record: None });
         }
         after
     }

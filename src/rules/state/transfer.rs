@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Key, Place};
+use super::{Key, Logged, Place, Record};
 use crate::model::Time;
 
 /// A load leaves out a value larger than this unless it is asked for by name in [`Wants::large`], so that the engine
@@ -19,12 +19,15 @@ pub struct Scan {
     pub after: Option<(Time, String)>,
     /// Leave out the rows whose time has not come.
     pub only_due: bool,
+    /// Any of the early rows will do, so the store may keep to the part of the queue that [`Wants::lot`] gives.
+    pub any_part: bool,
     pub limit: usize,
 }
 
 impl Scan {
     pub(super) fn starts_as(&self, other: &Self) -> bool {
-        (&self.queue, &self.after, self.only_due) == (&other.queue, &other.after, other.only_due)
+        (&self.queue, &self.after, self.only_due, self.any_part)
+            == (&other.queue, &other.after, other.only_due, other.any_part)
     }
 }
 
@@ -34,6 +37,8 @@ pub struct Wants {
     pub keys: Vec<String>,
     pub large: Vec<String>,
     pub scans: Vec<Scan>,
+    /// Gates with different lots are given different parts of a queue.
+    pub lot: Option<u8>,
 }
 
 impl Wants {
@@ -54,6 +59,9 @@ impl Wants {
     }
 }
 
+/// Where a store found a row, so that it need not search again to rewrite it.
+pub type Address = [u8; 6];
+
 /// A row that exists.
 #[derive(Debug)]
 pub struct Found {
@@ -61,6 +69,7 @@ pub struct Found {
     /// A counter's value.
     pub amount: i64,
     pub size: usize,
+    pub address: Option<Address>,
     /// `None` if it is large and was not asked for as such.
     pub value: Option<Vec<u8>>,
 }
@@ -85,11 +94,18 @@ pub struct Loaded {
     pub scans: Vec<Vec<(Time, String, Found)>>,
 }
 
-#[derive(Debug)]
 pub struct RowWrite {
     pub key: Arc<str>,
-    pub value: Vec<u8>,
-    pub place: Option<Place>,
+    pub record: Arc<Record>,
+    pub address: Option<Address>,
+}
+
+/// The version of each row that a batch read, or `None` for one that was absent.
+#[derive(Default)]
+pub struct Guards {
+    /// These can't have changed while the epoch stands.
+    pub standing: Vec<(Arc<str>, Option<i64>)>,
+    pub others: Vec<(Arc<str>, Option<i64>)>,
 }
 
 /// A guard that a counter is within `low..=high`, and then an amount to add to it.
@@ -103,7 +119,7 @@ pub struct CounterChange {
 }
 
 /// A batch's guards and writes. A store makes all the writes if every guard holds, and otherwise none.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Changes {
     /// The state that the batch was decided on. While it stands, the guards on rows and counters can't have failed.
     pub base: Stamp,
@@ -111,17 +127,15 @@ pub struct Changes {
     pub version: i64,
     /// Whether that is also the tenant's new epoch.
     pub new_epoch: bool,
-    /// The version of each row that was read, or `None` for one that was absent. With no list, any commit since
-    /// `base` counts as a change to what was read.
-    pub versions: Option<Vec<(Arc<str>, Option<i64>)>>,
+    /// With none, any commit since `base` counts as a change to what was read.
+    pub guards: Option<Guards>,
     /// Some decision would be different from this time on.
     pub deadline: Option<Time>,
     pub counters: Vec<CounterChange>,
     pub inserts: Vec<RowWrite>,
     pub updates: Vec<RowWrite>,
     pub deletes: Vec<Arc<str>>,
-    /// Encoded log entries.
-    pub entries: Vec<Vec<u8>>,
+    pub entries: Vec<Logged>,
 }
 
 /// How a commit went.

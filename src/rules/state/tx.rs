@@ -3,13 +3,11 @@
 //! A read of something that isn't loaded gives "absent" and is noted. The command may carry on to find what else it
 //! lacks: what it did is then taken back, and the engine runs it again once it has loaded what was missed.
 
-use std::{any::Any, sync::Arc};
-
-use prost::Message;
+use std::sync::Arc;
 
 use super::{
-    Key, Library, Row, Scan, Snapshot, keys,
-    snapshot::{Staged, Stored, Value},
+    Key, Library, Record, Row, Scan, Snapshot, keys,
+    snapshot::{Staged, Stored},
 };
 use crate::{
     model::{Error, Result, Time},
@@ -24,6 +22,8 @@ pub struct Tx<'a> {
     pub library: &'a Library,
     /// Who the log names. Empty for the gate itself.
     pub actor: String,
+    /// The trace that the request belongs to, if any.
+    pub trace_id: String,
     snapshot: &'a mut Snapshot,
     undo: Vec<(usize, Staged)>,
     entries_before: usize,
@@ -39,6 +39,7 @@ impl<'a> Tx<'a> {
             keys,
             library,
             actor: String::new(),
+            trace_id: String::new(),
             snapshot,
             undo,
             entries_before,
@@ -51,20 +52,40 @@ impl<'a> Tx<'a> {
     ///
     /// `None` if it missed something, and has to run again.
     pub fn finish<T>(mut self, result: Result<T>) -> Option<Result<T>> {
-        let result =
-            self.corrupt.take().map_or(result, |key| Err(Error::internal(format!("the row {key} is corrupt"))));
+        let result = self.unless_corrupt(result);
         if self.missed || result.is_err() {
             self.take_back();
         }
         (!self.missed).then_some(result)
     }
 
+    fn unless_corrupt<T>(&mut self, result: Result<T>) -> Result<T> {
+        self.corrupt.take().map_or(result, |key| Err(Error::internal(format!("the row {key} is corrupt"))))
+    }
+
     /// Takes back all that the command has written and logged.
     pub fn take_back(&mut self) {
-        while let Some((position, staged)) = self.undo.pop() {
+        self.take_back_to(0, self.entries_before);
+    }
+
+    fn take_back_to(&mut self, writes: usize, entries: usize) {
+        for (position, staged) in self.undo.drain(writes..).rev() {
             self.snapshot.slot(position).staged = staged;
         }
-        self.snapshot.entries.truncate(self.entries_before);
+        self.snapshot.entries.truncate(entries);
+    }
+
+    /// Runs a part of a command that fails alone.
+    pub fn apart<T>(&mut self, part: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (writes, entries) = (self.undo.len(), self.snapshot.entries.len());
+        let result = part(self);
+        self.unless_corrupt(result).inspect_err(|_| self.take_back_to(writes, entries))
+    }
+
+    /// Has the batch commit even if it changes nothing. What a retry finds already done may have come from a commit
+    /// that was cut off before a standby had it, and only a later commit shows that the standby has it now.
+    pub fn affirm(&mut self) {
+        self.snapshot.affirms = true;
     }
 
     /// Stops a command before costly work that would be thrown away.
@@ -95,42 +116,50 @@ impl<'a> Tx<'a> {
         hex::encode(id.wrapping_add(ids.into()).to_be_bytes())
     }
 
-    pub fn get<R: Row>(&mut self, key: &Key<R>) -> Option<Arc<R>> {
+    /// The row's bytes, as this batch has left them so far.
+    pub fn record<R>(&mut self, key: &Key<R>) -> Option<Arc<Record>> {
         let position = self.snapshot.position(key.as_str());
         let slot = self.snapshot.slot(position);
-        let row = match (&slot.staged.row, &mut slot.stored) {
-            (Some(staged), _) => staged.clone(),
-            (None, Stored::NotLoaded | Stored::Found { value: Value::Withheld, .. }) => return self.miss(position),
-            (None, Stored::Absent) => {
-                slot.read = true;
-                None
-            }
-            (None, Stored::Found { value, .. }) => {
-                slot.read = true;
-                if let Value::Encoded(bytes) = value
-                    && let Some(row) = R::from_bytes(bytes)
-                {
-                    *value = Value::Decoded(Arc::new(row));
-                }
-                let Value::Decoded(row) = value else {
-                    self.corrupt = Some(slot.key.to_string());
-                    return None;
-                };
-                Some(Arc::clone(row))
-            }
+        let record = match (&slot.staged.row, &slot.stored) {
+            (Some(staged), _) => return staged.clone(),
+            (None, Stored::NotLoaded | Stored::Found { record: None, .. }) => return self.miss(position),
+            (None, Stored::Absent) => None,
+            (None, Stored::Found { record, .. }) => record.clone(),
         };
-        (row? as Arc<dyn Any + Send + Sync>).downcast().ok()
+        slot.read = true;
+        record
     }
 
-    /// A copy to change.
-    pub fn copy<R: Row + Clone>(&mut self, key: &Key<R>) -> Option<R> {
-        self.get(key).map(Arc::unwrap_or_clone)
+    fn decoded<R, T>(&mut self, key: &Key<R>, decode: impl FnOnce(&Record) -> Option<T>) -> Option<T> {
+        let row = decode(&*self.record(key)?);
+        if row.is_none() {
+            self.corrupt = Some(key.as_str().to_owned());
+        }
+        row
+    }
+
+    /// A row that is decoded once, for all who read it.
+    pub fn get<R: Row>(&mut self, key: &Key<R>) -> Option<Arc<R>> {
+        self.decoded(key, Record::shared)
+    }
+
+    /// A copy to change or to keep.
+    pub fn copy<R: Row>(&mut self, key: &Key<R>) -> Option<R> {
+        self.decoded(key, |record| R::from_bytes(&record.bytes))
     }
 
     /// Whether the row is stored with more than `bytes`, found without loading it if so.
     pub fn is_larger<R>(&mut self, key: &Key<R>, bytes: usize) -> bool {
         let position = self.snapshot.position(key.as_str());
         matches!(self.snapshot.slot(position).stored, Stored::Found { size, .. } if size > bytes)
+    }
+
+    /// Has the row come with the next load, unless it is large. Nothing depends on it yet.
+    pub fn expect<R>(&mut self, key: &Key<R>) {
+        let position = self.snapshot.position(key.as_str());
+        if matches!(self.snapshot.slot(position).stored, Stored::NotLoaded) {
+            self.miss::<()>(position);
+        }
     }
 
     fn miss<T>(&mut self, position: usize) -> Option<T> {
@@ -147,6 +176,11 @@ impl<'a> Tx<'a> {
             self.missed = true;
             Vec::new()
         })
+    }
+
+    /// Whether a scan for any part of a queue may have left rows out.
+    pub fn is_parted(&self) -> bool {
+        self.snapshot.parted
     }
 
     fn stage(&mut self, key: &str) -> &mut Staged {
@@ -174,7 +208,11 @@ impl<'a> Tx<'a> {
 
     /// Writes a row without loading it first. The key has been read, or can't be in use, as with a new id.
     pub fn insert<R: Row>(&mut self, key: &Key<R>, row: R) {
-        self.stage(key.as_str()).row = Some(Some(Arc::new(row)));
+        self.insert_record(key, Record::of(&row));
+    }
+
+    pub fn insert_record<R>(&mut self, key: &Key<R>, record: Arc<Record>) {
+        self.stage(key.as_str()).row = Some(Some(record));
     }
 
     pub fn delete<R>(&mut self, key: &Key<R>) {
@@ -214,14 +252,14 @@ impl<'a> Tx<'a> {
 
     pub fn log_in(&mut self, run_id: &str, intent_id: &str, event: Event) {
         let (actor, run_id, intent_id) = (self.actor.clone(), run_id.to_owned(), intent_id.to_owned());
-        self.snapshot.entries.push(LogEntry { actor, run_id, intent_id, event: Some(event) }.encode_to_vec());
+        self.snapshot.entries.push(LogEntry { actor, run_id, intent_id, event: Some(event) }.into());
     }
 
     pub fn tenant_row(&mut self) -> Arc<TenantRow> {
         self.get(&keys::tenant()).unwrap_or_default()
     }
 
-    fn source<R: Row + Clone>(&mut self, key: &Key<R>) -> Result<R> {
+    fn source<R: Row>(&mut self, key: &Key<R>) -> Result<R> {
         self.copy(key).ok_or_else(|| Error::internal(format!("the row {} is missing", key.as_str())))
     }
 

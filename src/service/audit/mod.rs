@@ -34,7 +34,8 @@ impl Audit {
         };
         Ok(Self {
             queries: Log::open(postgres.url(), QUERY_CONNECTIONS)?,
-            sealing: Log::open(postgres.url(), 1)?,
+            // One is used. The other takes over from one that hangs on a server that has vanished.
+            sealing: Log::open(postgres.url(), 2)?,
             notifying: Log::open(postgres.url(), 2)?,
             tails: Tails::new(Log::open(postgres.url(), 3)?),
             signers: Arc::new(Signers(keys.log_signers())),
@@ -45,7 +46,7 @@ impl Audit {
 impl Service {
     /// Sends queries, exports and proofs to a read replica.
     pub fn with_audit_database(mut self, url: &str) -> Result<Self> {
-        self.audit = Arc::new(Ok(Audit { queries: Log::open(url, QUERY_CONNECTIONS)?, ..self.audit()?.clone() }));
+        self.audit = Arc::new(Ok(Audit { queries: Log::on_replica(url, QUERY_CONNECTIONS)?, ..self.audit()?.clone() }));
         Ok(self)
     }
 

@@ -156,8 +156,9 @@ impl Service {
         }
         let (id, secret) = (provider.identify(&self.site.url, seed, code).await?, generate_key());
         limits::name("the provider's claim", &id)?;
-        let admitted =
-            self.engine.submit(&provider.tenant, Wants::default(), 0, move |tx| sessions::admit(tx, &id, &secret));
+        let admitted = self.engine.submit(&provider.tenant, Wants::default(), Default::default(), move |tx| {
+            sessions::admit(tx, &id, &secret)
+        });
         Ok(admitted.await?.secret)
     }
 }

@@ -1,14 +1,16 @@
 //! Reading the log, its tree and its index, on connections that are not the gate's.
 
+mod gauges;
 mod sealing;
 mod state;
 
 use std::{ops::Range, time::Duration};
 
+pub use gauges::Backlog;
 pub use sealing::{IndexRow, Seal};
 use sqlx::{
-    ConnectOptions, Connection, Executor, PgExecutor, PgPool, Row,
-    postgres::{PgConnectOptions, PgPoolOptions, PgRow},
+    Connection, Executor, PgExecutor, PgPool, Row,
+    postgres::{PgPoolOptions, PgRow},
 };
 
 use crate::{
@@ -18,6 +20,8 @@ use crate::{
 
 /// A read stops with the row that brings it to this many bytes.
 pub const PAGE_BYTES: usize = 1 << 20;
+/// Longer than the wait for a connection and the statement timeout together.
+const PATIENCE: Duration = Duration::from_secs(35);
 /// From the Unix epoch to Postgres's, in microseconds.
 const POSTGRES_EPOCH: i64 = 946_684_800_000_000;
 
@@ -38,6 +42,14 @@ pub struct Bounds {
     pub span: Range<u64>,
 }
 
+/// The nearest rows of one slot of the index.
+pub struct Look {
+    pub slot: i64,
+    pub most: usize,
+    /// No row that is wanted starts before this.
+    pub floor: u64,
+}
+
 /// A checkpoint as it is stored.
 #[derive(Default)]
 pub struct Head {
@@ -54,7 +66,16 @@ pub struct Page {
 }
 
 impl Log {
+    /// A connection that leads to a standby is refused, or it could outlive a failover there.
     pub fn open(url: &str, connections: u32) -> Result<Self> {
+        Self::on(url, connections, true)
+    }
+
+    pub fn on_replica(url: &str, connections: u32) -> Result<Self> {
+        Self::on(url, connections, false)
+    }
+
+    fn on(url: &str, connections: u32, needs_primary: bool) -> Result<Self> {
         let options = PgPoolOptions::new()
             .max_connections(connections)
             .acquire_timeout(Duration::from_secs(10))
@@ -63,10 +84,17 @@ impl Log {
             .before_acquire(|connection, about| {
                 Box::pin(async move { Ok(about.idle_for < Duration::from_secs(2) || connection.ping().await.is_ok()) })
             })
-            .after_connect(|connection, _| Box::pin(async move { connection.execute(SESSION).await.map(drop) }));
-        let server: PgConnectOptions =
-            url.parse().map_err(|error| Error::invalid("", format!("is not a Postgres URL: {error}")))?;
-        Ok(Self(options.connect_lazy_with(server.application_name("finalgate audit").disable_statement_logging())))
+            .after_connect(move |connection, _| {
+                Box::pin(async move {
+                    if needs_primary
+                        && sqlx::query_scalar("select pg_is_in_recovery()").fetch_one(&mut *connection).await?
+                    {
+                        return Err(sqlx::Error::Protocol("the database's address leads to a standby".to_owned()));
+                    }
+                    connection.execute(SESSION).await.map(drop)
+                })
+            });
+        Ok(Self(options.connect_lazy_with(super::server::options(url)?.application_name("finalgate audit"))))
     }
 
     pub async fn bounds(&self, tenant: &str, since: Option<Time>, until: Option<Time>) -> Result<Bounds> {
@@ -75,7 +103,7 @@ impl Log {
             .bind(since.map(Time::as_micros))
             .bind(until.map(Time::as_micros));
         let (size, sealed, start, end): (i64, i64, Option<i64>, Option<i64>) =
-            query.fetch_one(&self.0).await.map_err(failed)?;
+            query.fetch_one(&self.0).answered().await?;
         let span = unsigned(start.unwrap_or(0))..unsigned(end.unwrap_or(size));
         Ok(Bounds { size: unsigned(size), sealed: unsigned(sealed), span })
     }
@@ -83,13 +111,13 @@ impl Log {
     /// The size of each of these tenants' logs.
     pub async fn sizes(&self, tenants: &[String]) -> Result<Vec<(String, u64)>> {
         let query = sqlx::query_as(include_str!("sizes_get.sql")).bind(tenants);
-        let rows = query.fetch_all(&self.0).await.map_err(failed)?;
+        let rows = query.fetch_all(&self.0).answered().await?;
         Ok(rows.into_iter().map(|(tenant, size)| (tenant, unsigned(size))).collect())
     }
 
     pub async fn head(&self, tenant: &str) -> Result<Head> {
         let query = sqlx::query_as::<_, (String, i64, i64)>(include_str!("head_get.sql")).bind(tenant);
-        Ok(query.fetch_optional(&self.0).await.map_err(failed)?.map(Head::from).unwrap_or_default())
+        Ok(query.fetch_optional(&self.0).answered().await?.map(Head::from).unwrap_or_default())
     }
 
     pub async fn range(&self, tenant: &str, range: Range<u64>) -> Result<Page> {
@@ -101,13 +129,13 @@ impl Log {
             .bind(tenant)
             .bind(positions.iter().copied().map(signed).collect::<Vec<_>>())
             .bind(PAGE_BYTES as i64);
-        Ok(Page::of(query.try_map(raw_entry).fetch_all(&self.0).await.map_err(failed)?))
+        Ok(Page::of(query.try_map(raw_entry).fetch_all(&self.0).answered().await?))
     }
 
     /// The values of as many of these rows of state as fit in a page.
     pub async fn values(&self, tenant: &str, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
         let query = sqlx::query_scalar(include_str!("state_values.sql")).bind(tenant).bind(keys);
-        query.bind(PAGE_BYTES as i64).fetch_all(&self.0).await.map_err(failed)
+        query.bind(PAGE_BYTES as i64).fetch_all(&self.0).answered().await
     }
 
     /// The tiles that exist among these levels and indexes.
@@ -115,28 +143,27 @@ impl Log {
         read_tiles(&self.0, tenant, places).await
     }
 
-    /// For each slot and its most rows, the nearest rows that overlap `range`, none of which starts before `floor`.
+    /// For each slot, its rows that overlap `range`.
     pub async fn lookup(
         &self,
         tenant: &str,
-        slots: &[(i64, usize)],
-        floor: u64,
+        slots: &[Look],
         range: Range<u64>,
         newest_first: bool,
     ) -> Result<Vec<Vec<IndexRow>>> {
         let query = sqlx::query_as(include_str!("index_lookup.sql"))
             .bind(tenant)
-            .bind(slots.iter().map(|(slot, _)| *slot).collect::<Vec<_>>())
-            .bind(slots.iter().map(|(_, most)| signed(*most as u64)).collect::<Vec<_>>())
-            .bind(signed(floor))
+            .bind(slots.iter().map(|look| look.slot).collect::<Vec<_>>())
+            .bind(slots.iter().map(|look| signed(look.most as u64)).collect::<Vec<_>>())
+            .bind(slots.iter().map(|look| signed(look.floor)).collect::<Vec<_>>())
             .bind(signed(range.start))
             .bind(signed(range.end))
             .bind(newest_first);
-        let rows: Vec<(i64, i64, i64, Vec<u8>)> = query.fetch_all(&self.0).await.map_err(failed)?;
+        let rows: Vec<(i64, i64, i64, Vec<u8>)> = query.fetch_all(&self.0).answered().await?;
         let mut found: Vec<_> = slots.iter().map(|_| Vec::new()).collect();
         for (place, first, until, postings) in rows {
             let place = unsigned(place - 1) as usize;
-            if let (Some(rows), Some((slot, _))) = (found.get_mut(place), slots.get(place)) {
+            if let (Some(rows), Some(Look { slot, .. })) = (found.get_mut(place), slots.get(place)) {
                 rows.push(IndexRow::from((*slot, first, until, postings)));
             }
         }
@@ -163,13 +190,13 @@ async fn read_range(database: impl PgExecutor<'_>, tenant: &str, range: Range<u6
         .bind(signed(range.start))
         .bind(signed(range.end))
         .bind(PAGE_BYTES as i64);
-    Ok(Page::of(query.try_map(raw_entry).fetch_all(database).await.map_err(failed)?))
+    Ok(Page::of(query.try_map(raw_entry).fetch_all(database).answered().await?))
 }
 
 async fn read_tiles(database: impl PgExecutor<'_>, tenant: &str, places: &[(u32, u64)]) -> Result<Vec<Tile>> {
     let (levels, indexes): (Vec<_>, Vec<_>) = places.iter().map(|&(level, at)| (level as i32, signed(at))).unzip();
     let query = sqlx::query_as(include_str!("tiles_at.sql")).bind(tenant).bind(levels).bind(indexes);
-    let rows: Vec<(i32, i64, Vec<u8>)> = query.fetch_all(database).await.map_err(failed)?;
+    let rows: Vec<(i32, i64, Vec<u8>)> = query.fetch_all(database).answered().await?;
     Ok(rows.into_iter().map(|(level, at, hashes)| Tile { level: level as u32, index: unsigned(at), hashes }).collect())
 }
 
@@ -187,7 +214,16 @@ fn unsigned(number: i64) -> u64 {
     number.try_into().unwrap_or(0)
 }
 
-fn failed(error: sqlx::Error) -> Error {
-    tracing::warn!(%error, "a statement on the log failed");
-    Error::new(ErrorReason::Unavailable, "the log's database did not answer")
+/// The driver has no keepalive, so it would wait for ever for a server that has vanished.
+trait Answered<T>: Future<Output = sqlx::Result<T>> + Sized {
+    async fn answered(self) -> Result<T> {
+        let result =
+            tokio::time::timeout(PATIENCE, self).await.unwrap_or_else(|late| Err(sqlx::Error::Io(late.into())));
+        result.map_err(|error| {
+            tracing::warn!(%error, "a statement on the log failed");
+            Error::new(ErrorReason::Unavailable, "the log's database did not answer")
+        })
+    }
 }
+
+impl<T, F: Future<Output = sqlx::Result<T>>> Answered<T> for F {}

@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use sqlx::{Postgres, Transaction};
 
-use super::{Head, Log, Page, failed, read_range, read_tiles, signed, unsigned};
+use super::{Answered, Head, Log, Page, read_range, read_tiles, signed, unsigned};
 use crate::{model::Result, pb::Tile};
 
 /// A row of `log_index`.
@@ -30,14 +30,14 @@ impl Log {
     /// The tenants that have something to seal or to sign with `signers`, and were not sealed within `rest`.
     pub async fn due(&self, signers: &[Vec<u8>], rest: Duration) -> Result<Vec<String>> {
         let query = sqlx::query_scalar(include_str!("heads_due.sql")).bind(signers).bind(rest.as_secs_f64());
-        query.fetch_all(&self.0).await.map_err(failed)
+        query.fetch_all(&self.0).answered().await
     }
 
     /// Gives nothing while another sealer has the tenant.
     pub async fn begin_seal<'a>(&self, tenant: &'a str) -> Result<Option<(Seal<'a>, Head)>> {
-        let mut transaction = self.0.begin().await.map_err(failed)?;
+        let mut transaction = self.0.begin().answered().await?;
         let query = sqlx::query_as(include_str!("head_lock_if_free.sql")).bind(tenant);
-        let head: Option<(String, i64, i64)> = query.fetch_optional(&mut *transaction).await.map_err(failed)?;
+        let head: Option<(String, i64, i64)> = query.fetch_optional(&mut *transaction).answered().await?;
         Ok(head.map(|head| (Seal { transaction, tenant }, head.into())))
     }
 }
@@ -54,7 +54,21 @@ impl Seal<'_> {
     /// Removes the segments that start at or after `first`, and gives their rows.
     pub async fn take_index(&mut self, first: u64) -> Result<Vec<IndexRow>> {
         let query = sqlx::query_as(include_str!("index_take_from.sql")).bind(self.tenant).bind(signed(first));
-        let rows: Vec<(i64, i64, i64, Vec<u8>)> = query.fetch_all(&mut *self.transaction).await.map_err(failed)?;
+        let rows: Vec<(i64, i64, i64, Vec<u8>)> = query.fetch_all(&mut *self.transaction).answered().await?;
+        Ok(rows.into_iter().map(IndexRow::from).collect())
+    }
+
+    /// Counts one more step of merging as done, if fewer than `steps` are, and gives that step's number.
+    pub async fn next_step(&mut self, steps: u64) -> Result<Option<u64>> {
+        let query = sqlx::query_scalar(include_str!("head_step_if_behind.sql")).bind(self.tenant).bind(signed(steps));
+        Ok(query.fetch_optional(&mut *self.transaction).answered().await?.map(unsigned))
+    }
+
+    /// Removes the rows in these slots of the segments that start within `block`, and gives them.
+    pub async fn take_slots(&mut self, slots: Range<i64>, block: &Range<u64>) -> Result<Vec<IndexRow>> {
+        let query = sqlx::query_as(include_str!("index_take_slots.sql")).bind(self.tenant).bind(Vec::from_iter(slots));
+        let query = query.bind(signed(block.start)).bind(signed(block.end));
+        let rows: Vec<(i64, i64, i64, Vec<u8>)> = query.fetch_all(&mut *self.transaction).answered().await?;
         Ok(rows.into_iter().map(IndexRow::from).collect())
     }
 
@@ -81,7 +95,7 @@ impl Seal<'_> {
             .bind(column(index, |row| signed(row.segment.start)))
             .bind(column(index, |row| signed(row.segment.end)))
             .bind(column(index, |row| row.postings.as_slice()));
-        query.execute(&mut *self.transaction).await.map_err(failed)?;
-        self.transaction.commit().await.map_err(failed)
+        query.execute(&mut *self.transaction).answered().await?;
+        self.transaction.commit().answered().await
     }
 }

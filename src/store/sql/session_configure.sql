@@ -13,4 +13,5 @@ select
     set_config('enable_seqscan', 'off', false),
     set_config('enable_bitmapscan', 'off', false),
     set_config('max_parallel_workers_per_gather', '0', false),
-    set_config('jit', 'off', false)
+    set_config('jit', 'off', false),
+    set_config('client_min_messages', 'warning', false)

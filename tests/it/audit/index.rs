@@ -1,6 +1,14 @@
 //! Queries give what a reading of every entry would, however the log was sealed.
 
-use finalgate::{audit::query, pb};
+use finalgate::{
+    audit::{
+        filter::Selection,
+        index::{Postings, Probe},
+        query,
+        sealer::merge_a_slice,
+    },
+    pb,
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::made::{Made, TENANT, entry, note, time_of};
@@ -73,6 +81,49 @@ async fn any_filter_in_either_order_finds_exactly_its_entries_at_every_stage_of_
     assert!(found > 10_000);
     let rows: i64 = sqlx::query_scalar("select count(*) from log_index").fetch_one(&made.sql).await.unwrap();
     assert!(rows < made.size as i64 / 20, "small segments were not merged: {rows} rows");
+}
+
+/// The index of two million entries, of which only one in a hundred has terms, and no log.
+#[tokio::test]
+async fn a_search_finds_the_same_positions_before_during_and_after_the_merging_of_a_block() {
+    const SEGMENT: u64 = 1 << 16;
+    let (made, size) = (Made::new().await, 33 * SEGMENT);
+    made.log.due(&[], Default::default()).await.unwrap();
+    let run = |seq: u64| format!("r{}", seq / 100 % 3000);
+    let mut rows = Vec::new();
+    for start in (0..size).step_by(SEGMENT as usize) {
+        let mut postings = Postings::default();
+        for seq in (start..start + SEGMENT).filter(|seq| seq % 100 == 0) {
+            postings.add(&pb::Entry { seq, entry: Some(entry(&run(seq), "common")), ..Default::default() });
+        }
+        rows.extend(postings.into_rows(&[], start..start + SEGMENT));
+    }
+    made.log
+        .begin_seal(TENANT)
+        .await
+        .unwrap()
+        .unwrap()
+        .0
+        .commit(size, "", &[], &[], &std::mem::take(&mut rows))
+        .await
+        .unwrap();
+    let (mut random, mut left) = (StdRng::seed_from_u64(5), u64::MAX);
+    let merged_rows = "select count(*) from log_index where until - first > 65536";
+    while left > 0 {
+        let (mut seal, _) = made.log.begin_seal(TENANT).await.unwrap().unwrap();
+        left = merge_a_slice(&mut seal, size, &mut rows).await.unwrap();
+        seal.commit(size, "", &[], &[], &std::mem::take(&mut rows)).await.unwrap();
+
+        let (wanted, start) = (run(random.random_range(0..size)), random.random_range(0..size / 2));
+        let probe = Probe::new(&Selection::any_of(vec![(pb::Facet::Run, wanted.clone())]));
+        let found = probe.in_index(&made.log, TENANT, start..size, random.random_bool(0.5), 0).await.unwrap();
+        let expected = (start.next_multiple_of(100)..size).step_by(100).filter(|seq| run(*seq) == wanted);
+        assert_eq!((found.searched, found.positions), (start..size, expected.collect()), "with {left} steps left");
+    }
+    assert!(sqlx::query_scalar::<_, i64>(merged_rows).fetch_one(&made.sql).await.unwrap() > 5000);
+    let unmerged =
+        "select count(*) from log_index where until - first = 65536 and first < 2097152 and slot < 4294967296";
+    assert_eq!(sqlx::query_scalar::<_, i64>(unmerged).fetch_one(&made.sql).await.unwrap(), 0);
 }
 
 #[tokio::test]

@@ -68,7 +68,7 @@ fn the_span_of_an_rpc_reaches_an_otlp_endpoint_before_the_gate_exits() {
     stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     // A protobuf message holds its strings as they are.
     let mut sent = String::new();
-    while !(sent.contains("list_tokens") && sent.contains("acme")) {
+    while !(sent.contains("ListTokens") && sent.contains("acme")) {
         let mut bytes = [0; 1 << 16];
         let length = stream.read(&mut bytes).unwrap();
         assert_ne!(length, 0, "{sent:?}");

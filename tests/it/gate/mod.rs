@@ -22,5 +22,5 @@ pub mod prelude {
     pub use serde_json::json;
 
     pub(crate) use super::shop::*;
-    pub(crate) use crate::support::{World, message};
+    pub(crate) use crate::support::{Lock, World, message};
 }

@@ -36,32 +36,6 @@ async fn count(shop: &Shop, query: &'static str) -> i64 {
     sqlx::query_scalar(query).fetch_one(&mut shop.sql().await).await.unwrap()
 }
 
-/// Holds the tenant's lock, so that commits queue behind it in the order in which they come.
-struct Lock(PgConnection);
-
-impl Lock {
-    async fn take(shop: &Shop) -> Self {
-        let mut connection = shop.sql().await;
-        sqlx::query("select pg_advisory_lock(hashtextextended('finalgate/test', 0))")
-            .execute(&mut connection)
-            .await
-            .unwrap();
-        Self(connection)
-    }
-
-    async fn until_waiting(&mut self, commits: i64) {
-        let waiting = "select count(*) from pg_locks join pg_database on oid = database
-                       where datname = current_database() and locktype = 'advisory' and not granted";
-        while sqlx::query_scalar::<_, i64>(waiting).fetch_one(&mut self.0).await.unwrap() < commits {
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-    }
-
-    async fn release(self) {
-        self.0.close().await.unwrap();
-    }
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn of_32_callers_on_two_gates_one_wins_each_of_200_receipts() {
     let budgets = json!({"budgets": [{"name": "all", "measure": "MEASURE_ATTEMPTS", "limit": 10_000}]});
@@ -421,4 +395,28 @@ async fn a_write_that_the_database_refuses_fails_alone() {
         });
     }
     assert_eq!(calls.join_all().await.into_iter().flatten().collect::<Vec<_>>(), [(20, ErrorReason::Internal)]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn adapters_that_collide_on_two_gates_claim_every_row_exactly_once() {
+    let contract = json!({"consent": "CONSENT_MODE_WAIVED", "longestCall": "3600s"});
+    let shop = Shop::open(World::new().await, contract, json!({})).await;
+    let other = shop.replica(&shop.keys).await;
+    for amount in 0..150 {
+        shop.worker.enqueue(shop.proposal(json!({"amount": amount}))).await.unwrap();
+    }
+    // An empty answer must mean an empty outbox, whatever part of it a gate keeps to.
+    let drain = async |worker: &Client| {
+        let (request, mut taken): (pb::ClaimRequest, _) = (message!("connection": "default", "limit": 3), Vec::new());
+        loop {
+            let claimed = worker.send(&request, |it| async { worker.gate().claim(it).await }).await.unwrap();
+            if claimed.dispatches.is_empty() {
+                return taken;
+            }
+            taken.extend(claimed.dispatches.into_iter().map(|dispatch| dispatch.intent_id));
+        }
+    };
+    let taken =
+        futures_util::future::join_all([&shop.worker, &other.worker].repeat(2).into_iter().map(drain)).await.concat();
+    assert_eq!((taken.len(), std::collections::BTreeSet::from_iter(taken).len()), (150, 150));
 }

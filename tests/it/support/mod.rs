@@ -1,6 +1,9 @@
 //! A gate to test against, on a real Postgres or in memory, reached over gRPC.
 
+mod lock;
+pub mod node;
 mod process;
+pub mod switchboard;
 
 use std::sync::LazyLock;
 
@@ -14,6 +17,7 @@ use finalgate::{
     service::{Founding, Service, generate_key},
     store::{Memory, Store},
 };
+pub use lock::Lock;
 pub use process::Process;
 use sqlx::{Connection, PgConnection};
 use tokio::net::TcpListener;

@@ -18,6 +18,7 @@ from ._errors import (
 from ._gate import Gate, default_gate
 from ._schema import Config, Local
 from ._scope import Run, call, run
+from ._security import Security
 
 __all__ = [
     "Attempt",
@@ -34,6 +35,7 @@ __all__ = [
     "ProviderRefused",
     "RateLimited",
     "Run",
+    "Security",
     "ToolUnavailable",
     "Unreachable",
     "call",

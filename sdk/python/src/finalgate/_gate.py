@@ -16,6 +16,7 @@ from ._heartbeats import Heartbeats
 from ._io import ASYNC, BLOCKING, Io, finish
 from ._recent import Recent
 from ._scope import Options, Run, new_id
+from ._security import Security
 from ._transport import Transport
 from .v1 import audit_pb2, call_pb2, config_pb2, gate_pb2, reasons_pb2
 
@@ -23,6 +24,8 @@ T = TypeVar("T")
 
 # Shorter than the time after which common proxies close an idle request.
 LONGEST_POLL = 50.0
+# How long the gate's word that a tool never asks is taken as a forecast.
+QUIET_FOR = 60.0
 
 
 class Gate:
@@ -31,6 +34,7 @@ class Gate:
     Args:
         url: Defaults to `FINALGATE_URL`.
         token: Defaults to `FINALGATE_TOKEN`, or else `FINALGATE_WORKER_TOKEN`.
+        security: The files for TLS and for a workload's JWT. Defaults to those that the environment names.
         connection: The connection that tools are declared on.
         timeout: The seconds for which one request is retried.
         declare: False if a manifest defines the tools, so that their Python definitions are not compared with it.
@@ -41,15 +45,18 @@ class Gate:
         url: str | None = None,
         token: str | None = None,
         *,
+        security: Security | None = None,
         connection: str = "default",
         timeout: float = 10.0,
         declare: bool = True,
     ) -> None:
         self._url, self._token, self._timeout = url, token, timeout
-        self._connection, self._declare = connection, declare
+        self._security, self._connection, self._declare = security, connection, declare
         self._lock = threading.Lock()
         self._link: tuple[Transport, Heartbeats] | None = None
         self._pinned: Recent[Tool, bool] = Recent()
+        # Until when each tool is taken to need no consent.
+        self._quiet: Recent[str, float] = Recent()
         self._runs: Recent[Run, str] = Recent()
         # What each decorated function adds to a call that an adapter gates in its place, by the tool's name.
         self._functions: dict[str, Callable[[Options], Options]] = {}
@@ -75,7 +82,7 @@ class Gate:
             if self._link is None:
                 url = _given(self._url, "FINALGATE_URL")
                 token = _given(self._token, "FINALGATE_TOKEN", "FINALGATE_WORKER_TOKEN")
-                transport = Transport(url, token, self._timeout)
+                transport = Transport(url, token, self._security or Security.from_env(), self._timeout)
                 self._link = transport, Heartbeats(transport)
             return self._link
 
@@ -125,6 +132,10 @@ class Gate:
             return Pending(call.tool.name, response.intent_id, response.digest, response.decision)
         return None
 
+    def _may_ask(self, call: Call) -> bool:
+        """A forecast, which spares a Prepare. A call that asks after all is still stopped by FinalGate."""
+        return call.options.ask or time.monotonic() >= (self._quiet.get(call.tool.name) or 0)
+
     async def _perform(self, io: Io, call: Call, effect: Effect[T], wait: float) -> T:
         """Executes the call if the gate allows it, waiting up to `wait` seconds for a reviewer."""
         deadline = time.monotonic() + wait
@@ -157,6 +168,7 @@ class Gate:
             answer, sent_at = await transport.send(io, transport.gate.Resume, resume)
 
         verdict = answer.decision
+        self._quiet.put(proposal.tool, sent_at + QUIET_FOR if verdict.never_asks else 0)
         if verdict.outcome == reasons_pb2.OUTCOME_ALLOW and answer.HasField("dispatch"):
             attempt = Attempt(answer.dispatch, resumed=resumed)
             verify = partial(attempt.verify, proposal.run_id, proposal.tool, intent_id, digest)

@@ -4,11 +4,12 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import grpc
 
 from ._attempt import Attempt
+from ._errors import GateError
 from ._transport import TRANSIENT, Transport
 from .v1.gate_pb2 import HeartbeatRequest, HeartbeatResponse
 
@@ -79,5 +80,7 @@ class Heartbeats:
                 attempt.cancelled.set()
                 attempt.on_cancel()
 
-        call = transport.gate.Heartbeat.future(request, timeout=transport.timeout, metadata=transport.metadata)
-        call.add_done_callback(answered)
+        # A JWT's file can be missing for a moment, and the next heartbeat tries again.
+        with suppress(GateError):
+            call = transport.gate.Heartbeat.future(request, timeout=transport.timeout, metadata=transport.metadata)
+            call.add_done_callback(answered)

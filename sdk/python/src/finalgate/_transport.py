@@ -10,6 +10,8 @@ import grpc
 
 from ._errors import GateError, InvalidCall, ToolUnavailable, Unreachable
 from ._io import Io, Metadata
+from ._security import Security
+from ._tracing import trace_context
 from .v1.audit_pb2_grpc import AuditServiceStub
 from .v1.gate_pb2_grpc import GateServiceStub
 
@@ -19,6 +21,8 @@ Code = grpc.StatusCode
 
 TRANSIENT = {Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED, Code.CANCELLED, Code.ABORTED, Code.RESOURCE_EXHAUSTED}
 ERRORS: dict[Code, type[GateError]] = {Code.INVALID_ARGUMENT: InvalidCall, Code.ALREADY_EXISTS: InvalidCall}
+# At least half of a pause is waited, and an overloaded gate asks for 0.5 s.
+OVERLOADED_PAUSE = 1.0
 OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     # gRPC's own pause grows to two minutes, during which every call would fail although the gate is back.
@@ -28,20 +32,17 @@ OPTIONS = [
 
 
 class Transport:
-    def __init__(self, url: str, token: str, timeout: float) -> None:
-        address = re.fullmatch(r"(https?)://([^/@\s]+?)(:\d+)?/?", url.strip())
-        if not address:
-            raise GateError(f"the gate's URL {url!r} is not of the form http://HOST:PORT or https://HOST:PORT")
-        if not re.fullmatch(r"[!-~]+", token.strip()):
+    def __init__(self, url: str, token: str, security: Security, timeout: float) -> None:
+        self.url, self.timeout, self._token, self._security = url.strip(), timeout, token.strip(), security
+        if not re.fullmatch(r"[!-~]+", self._token):
             raise GateError("the token has a character that no token has")
-        scheme, host, port = address.groups()
-        if scheme == "https":
-            self.channel = grpc.secure_channel(host + (port or ":443"), grpc.ssl_channel_credentials(), OPTIONS)
-        else:
-            self.channel = grpc.insecure_channel(host + (port or ":80"), OPTIONS)
-        self.url, self.timeout = url.strip(), timeout
-        self.metadata: Metadata = (("authorization", f"Bearer {token.strip()}"),)
+        self.channel = _channel(self.url, security)
         self.gate, self.audit = GateServiceStub(self.channel), AuditServiceStub(self.channel)
+
+    @property
+    def metadata(self) -> Metadata:
+        token = f"{self._token}.{self._security.jwt()}" if self._token.endswith(".jwt") else self._token
+        return (("authorization", f"Bearer {token}"), *trace_context().items())
 
     async def send(self, io: Io, rpc: "grpc.UnaryUnaryMultiCallable[Request, T]", request: Request) -> tuple[T, float]:
         """Gives the response, and the monotonic time at which the try that it answers was sent."""
@@ -63,6 +64,8 @@ class Transport:
                 if error.code() not in TRANSIENT:
                     raise _failure(error) from None
                 now = time.monotonic()
+                if error.code() == Code.RESOURCE_EXHAUSTED:
+                    pause = OVERLOADED_PAUSE
                 # A wait that stood for a while before it broke off has used none of the time for retries.
                 if waits and now - began > self.timeout / 2 and error.code() != Code.DEADLINE_EXCEEDED:
                     deadline = now + self.timeout
@@ -73,6 +76,21 @@ class Transport:
                     ) from None
             await io.sleep(random.uniform(pause / 2, pause))
             pause = min(pause * 2, 0.25)
+
+
+def _channel(url: str, security: Security) -> grpc.Channel:
+    if url.startswith("unix:"):
+        # gRPC would send the socket's path as the host's name.
+        return grpc.insecure_channel(url, [*OPTIONS, ("grpc.default_authority", "localhost")])
+    address = re.fullmatch(r"(https?)://([^/@\s]+?)(:\d+)?/?", url)
+    if not address:
+        raise GateError(f"the gate's URL {url!r} is not of the form http://HOST:PORT, https://HOST:PORT or unix:PATH")
+    scheme, host, port = address.groups()
+    if scheme == "https":
+        return grpc.secure_channel(host + (port or ":443"), security.credentials(), OPTIONS)
+    if security.ca_file or security.cert_file:
+        raise GateError("the gate's URL must start with https://, since a certificate was given")
+    return grpc.insecure_channel(host + (port or ":80"), OPTIONS)
 
 
 def _failure(error: grpc.RpcError) -> GateError:

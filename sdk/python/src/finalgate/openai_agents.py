@@ -137,8 +137,10 @@ class _Tool:
         return (await evaluate_function_tool_approval(self._original, context, arguments, call_id)).outcome != "invoke"
 
     async def _needs_approval(self, context: RunContextWrapper[Any], parsed: dict[str, Any], call_id: str) -> bool:
-        call = call_id, json.dumps(parsed)
-        return bool(await self.pending(context.turn_input, *call)) or await self.asks_itself(context, *call)
+        arguments = json.dumps(parsed)
+        may_ask = self._adapter.gate._may_ask(self._call(context.turn_input, call_id, arguments))
+        asks = may_ask and await self.pending(context.turn_input, call_id, arguments)
+        return bool(asks) or await self.asks_itself(context, call_id, arguments)
 
     async def _work(self, context: ToolContext[Any], attempt: Attempt) -> Any:
         errors: list[bool] = []

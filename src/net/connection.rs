@@ -5,41 +5,51 @@
 use std::{
     io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
-use tokio::{
-    io::{AsyncRead, AsyncWrite, BufReader, DuplexStream, ReadBuf},
-    net::{TcpStream, tcp::OwnedReadHalf},
-};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, DuplexStream, ReadBuf};
 use tonic::transport::server::Connected;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub(super) struct Gathered {
-    reading: OwnedReadHalf,
-    writing: DuplexStream,
+/// Who is at the other end. Each request has this among its extensions.
+#[derive(Clone, Default)]
+pub struct Peer {
+    /// The URI and DNS names in its verified client certificate, if it showed one.
+    pub certified: Option<Arc<[String]>>,
 }
 
-impl Gathered {
-    pub fn new(stream: TcpStream) -> Self {
-        let (reading, mut socket) = stream.into_split();
+pub struct Connection {
+    reading: Box<dyn AsyncRead + Send + Unpin>,
+    writing: DuplexStream,
+    peer: Peer,
+}
+
+impl Connection {
+    pub(super) fn new(
+        (reading, mut socket): (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static),
+        peer: Peer,
+    ) -> Self {
         let (writing, written) = tokio::io::duplex(BUFFER_BYTES);
         let send =
             async move { tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, written), &mut socket).await };
         // It ends when the socket fails, which the next write then does too, or when all is sent after a close.
         tokio::spawn(send);
-        Self { reading, writing }
+        Self { reading: Box::new(reading), writing, peer }
     }
 }
 
-impl Connected for Gathered {
-    type ConnectInfo = ();
+impl Connected for Connection {
+    type ConnectInfo = Peer;
 
-    fn connect_info(&self) {}
+    fn connect_info(&self) -> Peer {
+        self.peer.clone()
+    }
 }
 
-impl AsyncRead for Gathered {
+impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -49,7 +59,7 @@ impl AsyncRead for Gathered {
     }
 }
 
-impl AsyncWrite for Gathered {
+impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.writing).poll_write(context, bytes)
     }

@@ -1,0 +1,2 @@
+\getenv password GATE_PASSWORD
+create role gate login password :'password';
