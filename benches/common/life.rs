@@ -81,10 +81,15 @@ pub async fn confirmed(planned: Vec<Planned>) -> Result<Vec<Intent>> {
     Ok(answer(prepare(planned, load).await?.0, load).await?.0)
 }
 
+/// Made before the clock starts, as the peers' requests are.
+fn with_requests(intents: Vec<Intent>) -> Vec<(pb::FinalGateRequest, Intent)> {
+    intents.into_iter().map(|intent| (intent.request(), intent)).collect()
+}
+
 /// One RPC for each call.
 pub async fn final_gate(intents: Vec<Intent>, load: Load) -> Timed<Due> {
-    load.run(intents, async |intent| {
-        let response = intent.seat.worker.gate().final_gate(intent.request()).await?;
+    load.run(with_requests(intents), async |(request, intent)| {
+        let response = intent.seat.worker.gate().final_gate(request).await?;
         intent.allowed(response.into_inner())
     })
     .await
@@ -92,8 +97,8 @@ pub async fn final_gate(intents: Vec<Intent>, load: Load) -> Timed<Due> {
 
 /// Through the Rust client, which gathers its calls into batches.
 pub async fn final_gate_batched(intents: Vec<Intent>, load: Load) -> Timed<Due> {
-    load.run(intents, async |intent| {
-        let response = intent.seat.worker.ask_once(intent.request()).await?;
+    load.run(with_requests(intents), async |(request, intent)| {
+        let response = intent.seat.worker.ask_once(request).await?;
         intent.allowed(response)
     })
     .await

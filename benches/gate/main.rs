@@ -39,7 +39,7 @@ enum Part {
 
 #[derive(Parser)]
 struct Options {
-    /// Run only the comparison with the peers, with half as many calls
+    /// Run only the first part, with no open loop, Claim or SetFacts
     #[arg(long, conflicts_with = "only")]
     quick: bool,
     /// Run only these parts
@@ -58,7 +58,7 @@ struct Options {
     #[arg(long, value_name = "FILE")]
     perf: Option<PathBuf>,
     /// Calls of each kind in a round
-    #[arg(long, default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1000..))]
+    #[arg(long, default_value_t = 12_000, value_parser = clap::value_parser!(u32).range(1000..))]
     calls: u32,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -72,7 +72,7 @@ struct Options {
 
 impl Options {
     fn count(&self) -> usize {
-        self.calls as usize / if self.quick { 2 } else { 1 }
+        self.calls as usize
     }
 }
 

@@ -71,7 +71,7 @@ pub async fn flood(options: &Options, results: &mut Results) -> Result<()> {
     let (count, gate, mut offered) = (options.count(), Gate::start().await?, Vec::new());
     // Linux then counts the gate's peak from here.
     fs::write(format!("/proc/{}/clear_refs", gate.process.pid()), "5")?;
-    for round in 0..options.rounds {
+    for _ in 0..options.rounds {
         for (name, callers) in [("unary", IN_FLIGHT), ("unary, 10 times the callers", 10 * IN_FLIGHT)] {
             results.on(&gate, name, life::final_gate(gate.confirmed(count).await?, Load::closed(callers))).await?;
         }
@@ -81,9 +81,12 @@ pub async fn flood(options: &Options, results: &mut Results) -> Result<()> {
         let (intents, top) = (gate.confirmed(3 * count).await?, results.rate("batched"));
         let revocation = async {
             sleep(Duration::from_secs(1)).await;
-            let (id, sent) = (format!("leaver_{round}"), Instant::now());
-            let principal = pb::Principal { id, status: pb::PrincipalStatus::Suspended.into(), ..Default::default() };
-            let request = pb::UpdateDirectoryRequest { principals: vec![principal], ..Default::default() };
+            let suspension = serde_json::json!({"principal": "records", "status": "PRINCIPAL_STATUS_SUSPENDED"});
+            let request = pb::UpdateDirectoryRequest {
+                statuses: vec![serde_json::from_value(suspension)?],
+                ..Default::default()
+            };
+            let sent = Instant::now();
             gate.admin.admin().update_directory(request).await?;
             anyhow::Ok(sent.elapsed())
         };

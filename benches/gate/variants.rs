@@ -19,7 +19,7 @@ use crate::{
         life::{self, Intent},
         load::{self, IN_FLIGHT, Load},
         process::Process,
-        tenant::Tenant,
+        tenant::{Tenant, token},
         workload::Shape,
     },
     results::Results,
@@ -113,15 +113,15 @@ async fn change_policy(admin: Client) -> Result<()> {
 }
 
 /// 100 directory updates and 100 fact updates a second.
-async fn change_rows(admin: Client, source: Client, first_order: i64) -> Result<()> {
+async fn change_rows(directory: Client, source: Client, first_order: i64) -> Result<()> {
     let (mut ticks, mut updates) = (interval(Duration::from_millis(10)), tokio::task::JoinSet::new());
     for (fact, order) in Shape::BASE.facts().into_iter().cycle().zip(first_order..) {
         ticks.tick().await;
         let visitor = pb::Principal { id: format!("visitor_{order}"), ..Default::default() };
-        let directory = pb::UpdateDirectoryRequest { principals: vec![visitor], ..Default::default() };
+        let people = pb::UpdateDirectoryRequest { principals: vec![visitor], ..Default::default() };
         let facts = pb::SetFactsRequest { facts: vec![pb::Fact { order, ..fact }] };
-        let (mut admin, mut source) = (admin.admin(), source.gate());
-        updates.spawn(async move { tokio::try_join!(admin.update_directory(directory), source.set_facts(facts)) });
+        let (mut admin, mut source) = (directory.admin(), source.gate());
+        updates.spawn(async move { tokio::try_join!(admin.update_directory(people), source.set_facts(facts)) });
         while let Some(update) = updates.try_join_next() {
             update??;
         }
@@ -150,7 +150,8 @@ pub async fn growth(options: &Options, results: &mut Results) -> Result<()> {
         let changing = during(change_policy(gate.admin.clone()), life::final_gate(intents, load));
         results.on(&gate, "a policy each second", changing).await?;
         let intents = gate.confirmed(count).await?;
-        let rows = change_rows(gate.admin.clone(), gate.seat(0).source.clone(), i64::from(round) << 32);
+        let directory = gate.admin.with_token(&token(&gate.admin, "records", &[pb::Grant::Directory]).await?)?;
+        let rows = change_rows(directory, gate.seat(0).source.clone(), i64::from(round) << 32);
         results.on(&gate, "200 updates a second", during(rows, life::final_gate(intents, load))).await?;
 
         let mut reader = PgConnection::connect(&gate.database_url).await?;

@@ -163,7 +163,8 @@ async def measure(world: World) -> None:
     for label, (size, rounds) in SIZES.items():
         text = os.urandom(size).hex()[: size - len('{"text":""}')]
         for name, make in WAYS.items():
-            with finalgate.run():
+            # With no key, Pydantic AI's adapter would start a run for each conversation, and so for each call here.
+            with finalgate.run(new_id()):
                 work = [(rpcs, json.dumps({"text": text})), (make(None), text), (make(gate), text)]
                 base, plain, gated = await medians(work, rounds)
             times = " | ".join(f"{ms:.2f} ms" for ms in (base, plain, gated, gated - plain))

@@ -157,3 +157,24 @@ async def test_without_a_gate_or_a_run_the_effect_is_refused(name, dead_gate):
     with pytest.raises(UserError, match=r"inside `with finalgate\.run"):
         await Runner.run(install(agent_of(name, ran, "ana")), "go")
     assert ran == []
+
+
+async def test_a_tool_that_never_asks_is_not_prepared_and_still_waits_once_it_does(world, relay, name):
+    ran, gate = [], relay.gate()
+    world.define(name)
+
+    async def send(to):
+        with finalgate.run():
+            return await Runner.run(install(agent_of(name, ran, to), gate=gate), "go")
+
+    for to in ("ana", "bo", "cy"):
+        await send(to)
+    assert (len(relay.sent("Prepare")), len(ran)) == (1, 3)
+
+    world.define(name, consent="CONSENT_MODE_ALWAYS")
+    waiting = asyncio.create_task(send("di"))
+    question = await asyncio.to_thread(world.question, name)
+    assert len(ran) == 3
+    world.answer(question)
+    await waiting
+    assert (len((await send("ed")).interruptions), ran[3:]) == (1, ["di"])

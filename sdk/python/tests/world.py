@@ -29,8 +29,8 @@ def until(condition: Callable[[], T | None], seconds: float = 60) -> T:
 
 
 class World:
-    def __init__(self, env: dict[str, str]) -> None:
-        self.env, self.url = env, env["FINALGATE_URL"]
+    def __init__(self, env: dict[str, str], keys: str) -> None:
+        self.env, self.url, self.keys = env, env["FINALGATE_URL"], keys
         self.channel = grpc.insecure_channel(self.url.removeprefix("http://"), [("grpc.enable_http_proxy", 0)])
         self.gate = gate_pb2_grpc.GateServiceStub(self.channel)
         self.review = review_pb2_grpc.ReviewServiceStub(self.channel)
@@ -137,4 +137,5 @@ def dev() -> Iterator[World]:
         os.chmod(parent, 0o711)
         file = Path(parent, "dev/env")
         until(lambda: file.exists() or process.poll() is not None, 120)
-        yield World(dict(line.split("=", 1) for line in file.read_text().splitlines()))
+        env = dict(line.split("=", 1) for line in file.read_text().splitlines())
+        yield World(env, file.with_name("keys").read_text())
