@@ -32,6 +32,9 @@ struct Options {
     /// The size of the log. Queries are also timed at a tenth of it
     #[arg(long, default_value_t = 500_000, value_parser = clap::value_parser!(u32).range(10_000..))]
     decisions: u32,
+    /// Leave out export, verify and replay
+    #[arg(long)]
+    queries_only: bool,
     /// `cargo bench` passes this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -111,7 +114,8 @@ impl Desk<'_> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let (decisions, folder) = (Options::parse().decisions as usize, tempfile::tempdir()?);
+    let options = Options::parse();
+    let (decisions, folder) = (options.decisions as usize, tempfile::tempdir()?);
     ensure!(cfg!(target_os = "linux"), "the benchmark reads CPU time and memory from Linux's /proc");
     let gate = Gate::start().await?;
     let secret = token(&gate.admin, "records", &[pb::Grant::Auditor]).await?;
@@ -131,8 +135,12 @@ async fn main() -> Result<()> {
             "\nAt {size} decisions, an entry took {time:.1?} to seal, with {in_gate:.1?} of the gate's CPU and \
              {in_postgres:.1?} of Postgres's. It has {log} bytes in the log, and {derived} in the tree and the index."
         );
+        // The smaller log is all in the system's file cache, so the larger must be too.
+        gate.psql(&gate.database_url, "select sum(length(entry)) from log")?;
         pages.push(pages::measure(&auditor).await?);
-        desk.time_all(folder.path(), size < decisions, size).await?;
+        if !options.queries_only {
+            desk.time_all(folder.path(), size < decisions, size).await?;
+        }
     }
 
     println!(

@@ -16,7 +16,7 @@ use crate::{
     store::audit::{IndexRow, Log, Look},
 };
 
-/// Whole segments of the largest size are later merged into one of this size, all but their common terms.
+/// Whole segments of the largest size are later merged into one of this size, all but their commonest terms.
 const BLOCK: u64 = 1 << 20;
 /// That is done in this many slices, each of a range of hashes, so that no step takes long or holds much.
 const SLICES: u64 = 64;
@@ -27,6 +27,8 @@ const SEGMENTS: [u64; 3] = [LARGEST, 1 << 12, 1 << 8];
 const ENTRIES_PER_ROW: u64 = 32;
 /// A term with this many postings in a segment has its own row there.
 const COMMON: usize = 64;
+/// An own row that is larger stays in its segment, so that a first page never reads a whole block of it.
+const MERGED_BYTES: usize = 4 << 10;
 /// Reading this many candidates costs less than narrowing them down further.
 const FEW: usize = 256;
 
@@ -39,7 +41,11 @@ fn hash(facet: Facet, value: &str) -> u64 {
 }
 
 fn own_slot(term: u64) -> i64 {
-    (1 << 32 | term) as i64
+    (1 << 32) + term as i64
+}
+
+fn own_slot_in_block(term: u64) -> i64 {
+    own_slot(term) + (1 << 32)
 }
 
 /// The slots of each size of segment are apart, and follow the order of the terms.
@@ -93,7 +99,10 @@ fn shared_rows(segment: &Range<u64>, size: u64, sorted: &[Posting]) -> Vec<Index
 pub struct Slice {
     pub block: Range<u64>,
     /// The shared slots, in the block's segments, whose rows are replaced.
-    pub slots: Range<i64>,
+    pub shared: Range<i64>,
+    /// Likewise the own slots, for rows of at most `own_bytes`.
+    pub own: Range<i64>,
+    pub own_bytes: usize,
 }
 
 impl Slice {
@@ -103,15 +112,23 @@ impl Slice {
     }
 
     pub fn nth(step: u64) -> Self {
-        let (start, slots) = (step / SLICES * BLOCK, (LARGEST / ENTRIES_PER_ROW / SLICES) as i64);
-        let first = shared_slot(0, LARGEST) + (step % SLICES) as i64 * slots;
-        Self { block: start..start + BLOCK, slots: first..first + slots }
+        let (start, terms) = (step / SLICES * BLOCK, (1 << 32) / SLICES);
+        let (first, end) = (step % SLICES * terms, (step % SLICES + 1) * terms);
+        let (shared, own) = (shared_slot(first, LARGEST)..shared_slot(end, LARGEST), own_slot(first)..own_slot(end));
+        Self { block: start..start + BLOCK, shared, own, own_bytes: MERGED_BYTES }
     }
 
     pub fn merge(&self, replaced: &[IndexRow]) -> Vec<IndexRow> {
-        let mut postings: Vec<_> = replaced.iter().flat_map(decode).collect();
-        postings.sort_unstable();
-        shared_rows(&self.block, BLOCK, &postings)
+        let [own, shared] = [&self.own, &self.shared].map(|slots| {
+            let mut postings = Vec::from_iter(replaced.iter().filter(|row| slots.contains(&row.slot)).flat_map(decode));
+            postings.sort_unstable();
+            postings
+        });
+        let row = |term: &[Posting]| Some(encode(own_slot_in_block(term.first()? / BLOCK), &self.block, term));
+        own.chunk_by(|a, b| a / BLOCK == b / BLOCK)
+            .filter_map(row)
+            .chain(shared_rows(&self.block, BLOCK, &shared))
+            .collect()
     }
 }
 
@@ -242,7 +259,9 @@ impl Probe {
         let slots_of = |term: &u64| {
             let look = |slot, most, size| Look { slot, most, floor: floor(range.start, size) };
             let [large, middle, small] = SEGMENTS.map(|size| look(shared_slot(*term, size), shared, size));
-            [look(own_slot(*term), own, LARGEST), look(shared_slot(*term, BLOCK), shared, BLOCK), large, middle, small]
+            let blocks =
+                [look(own_slot_in_block(*term), own.min(8), BLOCK), look(shared_slot(*term, BLOCK), shared, BLOCK)];
+            [look(own_slot(*term), own, LARGEST), large, middle, small].into_iter().chain(blocks)
         };
         let slots: Vec<_> = self.0.iter().flatten().flat_map(slots_of).collect();
         let found = log.lookup(tenant, &slots, range.clone(), newest_first).await?;
@@ -252,7 +271,7 @@ impl Probe {
         for terms in &self.0 {
             let (mut searched, mut rows_by_term) = (range.clone(), Vec::new());
             for term in terms {
-                for (Look { most, .. }, rows) in found.by_ref().take(2 + SEGMENTS.len()) {
+                for (Look { most, .. }, rows) in found.by_ref().take(3 + SEGMENTS.len()) {
                     // A slot that gave all that it was allowed may have more beyond.
                     if rows.len() == *most && newest_first {
                         searched.start =

@@ -130,7 +130,8 @@ pub async fn merge_a_slice(seal: &mut Seal<'_>, size: u64, rows: &mut Vec<IndexR
     let steps = Slice::count(size);
     let Some(step) = seal.next_step(steps).await? else { return Ok(0) };
     let slice = Slice::nth(step);
-    let replaced = seal.take_slots(slice.slots.clone(), &slice.block).await?;
+    let mut replaced = seal.take_slots(&slice.shared, &slice.block, usize::MAX).await?;
+    replaced.extend(seal.take_slots(&slice.own, &slice.block, slice.own_bytes).await?);
     rows.extend(off_runtime(move || slice.merge(&replaced)).await?);
     Ok(steps - step - 1)
 }

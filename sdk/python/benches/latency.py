@@ -21,6 +21,7 @@ import offline  # noqa: F401
 # isort: split
 import agents
 import agents.testing
+import grpc
 import pydantic_ai
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -35,7 +36,7 @@ import finalgate.openai_agents
 import finalgate.pydantic_ai
 from finalgate._io import lifted
 from finalgate._scope import new_id
-from finalgate.v1 import call_pb2, gate_pb2
+from finalgate.v1 import call_pb2, gate_pb2, gate_pb2_grpc
 
 Way = Callable[[str], Awaitable[object]]
 SIZES = {"200 B": (200, 300), "500 KiB": (500 << 10, 30)}
@@ -49,18 +50,18 @@ def store(text: str) -> str:
     return "stored"
 
 
-def bare(world: World) -> Callable[[str], None]:
-    """FinalGate and Report on the generated stub, given arguments that are already JSON."""
+def bare(world: World, stub: Any, finish: Callable[[Any], Awaitable[Any]]) -> Way:
+    """FinalGate and Report on a generated stub, given arguments that are already JSON."""
     token = world.token("WORKER")
     run_id = world.gate.StartRun(gate_pb2.StartRunRequest(), metadata=token).run_id
 
-    def call(arguments: str) -> None:
+    async def call(arguments: str) -> None:
         proposal = call_pb2.Proposal(run_id=run_id, tool="store", arguments=arguments)
         request = gate_pb2.FinalGateRequest(request_id=new_id(), proposal=proposal)
-        given = world.gate.FinalGate(request, metadata=token).dispatch
+        given = (await finish(stub.FinalGate(request, metadata=token))).dispatch
         report = gate_pb2.ReportRequest(intent_id=given.intent_id, attempt=given.attempt, fence=given.fence)
         report.state, report.result = call_pb2.ATTEMPT_STATE_SUCCEEDED, json.dumps(store(""))
-        world.gate.Report(report, metadata=token)
+        await finish(stub.Report(report, metadata=token))
 
     return call
 
@@ -158,17 +159,22 @@ async def medians(work: list[tuple[Way, str]], rounds: int) -> list[float]:
 async def measure(world: World) -> None:
     world.define("store")
     gate = finalgate.Gate(world.url, world.env["FINALGATE_WORKER_TOKEN"], declare=False)
-    rpcs = lifted(bare(world))
-    print("| way in | arguments | two bare RPCs | ungated | gated | added | added / RPCs |\n" + "|---" * 7 + "|")
+    channel = grpc.aio.insecure_channel(world.url.removeprefix("http://"), [("grpc.enable_http_proxy", 0)])
+    blocking = bare(world, world.gate, lifted(lambda response: response))
+    awaited = bare(world, gate_pb2_grpc.GateServiceStub(channel), lambda call: call)
+    print("| way in | arguments | blocking RPCs | asyncio RPCs | ungated | added | / blocking | / asyncio |")
+    print("|---" * 8 + "|")
     for label, (size, rounds) in SIZES.items():
         text = os.urandom(size).hex()[: size - len('{"text":""}')]
         for name, make in WAYS.items():
             # With no key, Pydantic AI's adapter would start a run for each conversation, and so for each call here.
             with finalgate.run(new_id()):
-                work = [(rpcs, json.dumps({"text": text})), (make(None), text), (make(gate), text)]
-                base, plain, gated = await medians(work, rounds)
-            times = " | ".join(f"{ms:.2f} ms" for ms in (base, plain, gated, gated - plain))
-            print(f"| {name} | {label} | {times} | {(gated - plain) / base:.2f} |", flush=True)
+                arguments = json.dumps({"text": text})
+                work = [(blocking, arguments), (awaited, arguments), (make(None), text), (make(gate), text)]
+                *bases, plain, gated = await medians(work, rounds)
+            times = " | ".join(f"{ms:.2f} ms" for ms in (*bases, plain, gated - plain))
+            ratios = " | ".join(f"{(gated - plain) / base:.2f}" for base in bases)
+            print(f"| {name} | {label} | {times} | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -64,10 +64,11 @@ impl Seal<'_> {
         Ok(query.fetch_optional(&mut *self.transaction).answered().await?.map(unsigned))
     }
 
-    /// Removes the rows in these slots of the segments that start within `block`, and gives them.
-    pub async fn take_slots(&mut self, slots: Range<i64>, block: &Range<u64>) -> Result<Vec<IndexRow>> {
-        let query = sqlx::query_as(include_str!("index_take_slots.sql")).bind(self.tenant).bind(Vec::from_iter(slots));
-        let query = query.bind(signed(block.start)).bind(signed(block.end));
+    /// Removes the rows of at most `bytes` in these slots, of the segments that start within `block`, and gives them.
+    pub async fn take_slots(&mut self, slots: &Range<i64>, block: &Range<u64>, bytes: usize) -> Result<Vec<IndexRow>> {
+        let query =
+            sqlx::query_as(include_str!("index_take_slots.sql")).bind(self.tenant).bind(slots.start).bind(slots.end);
+        let query = query.bind(signed(block.start)).bind(signed(block.end)).bind(signed(bytes as u64));
         let rows: Vec<(i64, i64, i64, Vec<u8>)> = query.fetch_all(&mut *self.transaction).answered().await?;
         Ok(rows.into_iter().map(IndexRow::from).collect())
     }

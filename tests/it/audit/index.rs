@@ -94,7 +94,11 @@ async fn a_search_finds_the_same_positions_before_during_and_after_the_merging_o
     for start in (0..size).step_by(SEGMENT as usize) {
         let mut postings = Postings::default();
         for seq in (start..start + SEGMENT).filter(|seq| seq % 100 == 0) {
-            postings.add(&pb::Entry { seq, entry: Some(entry(&run(seq), "common")), ..Default::default() });
+            postings.add(&pb::Entry {
+                seq,
+                entry: Some(entry(&run(seq), &format!("a{}", seq / 100 % 7))),
+                ..Default::default()
+            });
         }
         rows.extend(postings.into_rows(&[], start..start + SEGMENT));
     }
@@ -115,14 +119,25 @@ async fn a_search_finds_the_same_positions_before_during_and_after_the_merging_o
         seal.commit(size, "", &[], &[], &std::mem::take(&mut rows)).await.unwrap();
 
         let (wanted, start) = (run(random.random_range(0..size)), random.random_range(0..size / 2));
+        let actor = Probe::new(&Selection::any_of(vec![(pb::Facet::Principal, "a3".to_owned())]));
+        let (mut left_to_search, mut positions) = (start..size, Vec::new());
+        while !left_to_search.is_empty() {
+            let found = actor.in_index(&made.log, TENANT, left_to_search.clone(), false, 1).await.unwrap();
+            left_to_search.start = found.searched.end;
+            positions.extend(found.positions);
+        }
+        assert!(
+            positions.into_iter().eq((300..size).step_by(700).filter(|seq| *seq >= start)),
+            "with {left} steps left"
+        );
+
         let probe = Probe::new(&Selection::any_of(vec![(pb::Facet::Run, wanted.clone())]));
         let found = probe.in_index(&made.log, TENANT, start..size, random.random_bool(0.5), 0).await.unwrap();
         let expected = (start.next_multiple_of(100)..size).step_by(100).filter(|seq| run(*seq) == wanted);
         assert_eq!((found.searched, found.positions), (start..size, expected.collect()), "with {left} steps left");
     }
     assert!(sqlx::query_scalar::<_, i64>(merged_rows).fetch_one(&made.sql).await.unwrap() > 5000);
-    let unmerged =
-        "select count(*) from log_index where until - first = 65536 and first < 2097152 and slot < 4294967296";
+    let unmerged = "select count(*) from log_index where until - first = 65536 and first < 2097152";
     assert_eq!(sqlx::query_scalar::<_, i64>(unmerged).fetch_one(&made.sql).await.unwrap(), 0);
 }
 

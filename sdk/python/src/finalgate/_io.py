@@ -5,11 +5,9 @@ without an event loop.
 """
 
 import asyncio
-import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -59,25 +57,17 @@ class Blocking:
 
 
 class Async:
-    """Uses the blocking channel, since a `grpc.aio` channel is tied to one event loop."""
-
-    def __init__(self) -> None:
-        self._start_afresh()
-        os.register_at_fork(after_in_child=self._start_afresh)
-
-    def _start_afresh(self) -> None:
-        # The channel's own futures would start a new thread for each call.
-        self._threads = ThreadPoolExecutor(256, "finalgate-call")
+    """Uses the blocking channel's futures, since a `grpc.aio` channel is tied to one event loop."""
 
     async def call(
         self, rpc: "grpc.UnaryUnaryMultiCallable[Request, T]", request: Request, timeout: float, metadata: Metadata
     ) -> T:
         # The call outlives a cancelled caller, so that a report still arrives.
-        call = self._threads.submit(rpc, request, timeout=timeout, metadata=metadata)
+        call = rpc.future(request, timeout=timeout, metadata=metadata)
         await self.first([call])
         return call.result()
 
-    async def first(self, calls: Sequence["grpc.Future[Any] | Future[Any]"]) -> None:
+    async def first(self, calls: Sequence["grpc.Future[Any]"]) -> None:
         loop, done = asyncio.get_running_loop(), asyncio.Event()
         for call in calls:
             call.add_done_callback(lambda _: _post(loop, done.set))
