@@ -1,6 +1,7 @@
 rule_files: [alerts.yml]
 tests:
   - name: ordinary concurrency raises nothing
+    interval: 1m
     input_series:
       - { series: finalgate_database_up, values: 1x40 }
       - { series: 'finalgate_decisions_total{stage="GATE"}', values: 0+100x40 }
@@ -9,6 +10,7 @@ tests:
       - { eval_time: 35m, alertname: FinalgateCallsWaitTooLong }
       - { eval_time: 35m, alertname: FinalgateDatabaseDown }
   - name: waiting too long does, and so does silence
+    interval: 1m
     input_series:
       - { series: 'finalgate_decisions_total{stage="GATE"}', values: 0+100x40 }
       - { series: 'finalgate_denials_total{stage="GATE",cause="waiting"}', values: 0+3x40 }

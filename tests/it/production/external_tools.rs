@@ -33,6 +33,8 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
+        // The collector takes a closed terminal as a request to reload, and would stay.
+        self.tmux(&["run-shell", "kill -KILL #{pane_pid}"]);
         self.tmux(&["kill-server"]);
     }
 }
@@ -44,7 +46,7 @@ async fn a_collector_gets_a_span_that_continues_the_callers_trace_and_names_its_
     let ports = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let ([grpc, http], terminal) =
         (ports.map(|it| it.local_addr().unwrap().port()), Terminal(tempfile::tempdir().unwrap()));
-    let collector = format!("otel-tui --host 127.0.0.1 --grpc {grpc} --http {http} --disable-internal-metrics");
+    let collector = format!("exec otel-tui --host 127.0.0.1 --grpc {grpc} --http {http} --disable-internal-metrics");
     terminal.tmux(&["new-session", "-d", "-x", "250", "-y", "150", &collector]);
     until("the collector listens", async || std::net::TcpStream::connect(("127.0.0.1", grpc)).is_ok()).await;
 

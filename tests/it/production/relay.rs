@@ -14,10 +14,12 @@ async fn a_relay_with_no_keys_passes_every_kind_of_call_remembers_no_answer_and_
     assert_eq!(relay.probe("/readyz").await, 200);
 
     // Calls under different tokens share no batch, and so no authority.
-    let ask =
-        async |n: usize| answer(if n.is_multiple_of(2) { &worker } else { &reviewer }.gate().final_gate(pay(&shop, n)).await);
+    let ask = async |n: usize| {
+        answer(if n.is_multiple_of(2) { &worker } else { &reviewer }.gate().final_gate(pay(&shop, n)).await)
+    };
     for (n, result) in join_all((0..80).map(ask)).await.into_iter().enumerate() {
-        let expected = if n.is_multiple_of(2) { Ok(format!(r#"{{"amount":{n}}}"#)) } else { Err(ErrorReason::GrantMissing) };
+        let expected =
+            if n.is_multiple_of(2) { Ok(format!(r#"{{"amount":{n}}}"#)) } else { Err(ErrorReason::GrantMissing) };
         assert_eq!(result.map(|it| it.dispatch.unwrap().arguments).map_err(|error| error.reason), expected);
     }
     assert_eq!(refused(relay.client("").gate().final_gate(pay(&shop, 1)).await), ErrorReason::Unauthenticated);
