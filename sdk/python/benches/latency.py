@@ -21,7 +21,6 @@ import offline  # noqa: F401
 # isort: split
 import agents
 import agents.testing
-import grpc
 import pydantic_ai
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -36,32 +35,36 @@ import finalgate.openai_agents
 import finalgate.pydantic_ai
 from finalgate._io import lifted
 from finalgate._scope import new_id
-from finalgate.v1 import call_pb2, gate_pb2, gate_pb2_grpc
+from finalgate.v1 import call_pb2, gate_pb2
 
 Way = Callable[[str], Awaitable[object]]
 SIZES = {"200 B": (200, 300), "500 KiB": (500 << 10, 30)}
 calls = 0
+# What the tool does besides counting.
+extra: Callable[[], None] | None = None
 
 
 def store(text: str) -> str:
     """Store a text."""
     global calls
     calls += 1
+    if extra:
+        extra()
     return "stored"
 
 
-def bare(world: World, stub: Any, finish: Callable[[Any], Awaitable[Any]]) -> Way:
-    """FinalGate and Report on a generated stub, given arguments that are already JSON."""
-    token = world.token("WORKER")
+def two_rpcs(world: World, text: str) -> Callable[[], None]:
+    """FinalGate and Report on the blocking stubs, with arguments that are already JSON."""
+    token, arguments = world.token("WORKER"), json.dumps({"text": text})
     run_id = world.gate.StartRun(gate_pb2.StartRunRequest(), metadata=token).run_id
 
-    async def call(arguments: str) -> None:
+    def call() -> None:
         proposal = call_pb2.Proposal(run_id=run_id, tool="store", arguments=arguments)
         request = gate_pb2.FinalGateRequest(request_id=new_id(), proposal=proposal)
-        given = (await finish(stub.FinalGate(request, metadata=token))).dispatch
+        given = world.gate.FinalGate(request, metadata=token).dispatch
         report = gate_pb2.ReportRequest(intent_id=given.intent_id, attempt=given.attempt, fence=given.fence)
-        report.state, report.result = call_pb2.ATTEMPT_STATE_SUCCEEDED, json.dumps(store(""))
-        await finish(stub.Report(report, metadata=token))
+        report.state, report.result = call_pb2.ATTEMPT_STATE_SUCCEEDED, '"stored"'
+        world.gate.Report(report, metadata=token)
 
     return call
 
@@ -142,14 +145,15 @@ WAYS = {
 }
 
 
-async def medians(work: list[tuple[Way, str]], rounds: int) -> list[float]:
+async def medians(work: list[tuple[Way, Callable[[], None] | None]], text: str, rounds: int) -> list[float]:
     """In milliseconds. The ways take turns, so that a slow spell of the machine is shared."""
+    global extra
     samples: list[list[float]] = [[] for _ in work]
     turns, order = list(zip(work, samples, strict=True)), random.Random(0)
     for _ in range(rounds + 5):
         order.shuffle(turns)
-        for (way, text), taken in turns:
-            before, began = calls, time.perf_counter()
+        for (way, besides), taken in turns:
+            extra, before, began = besides, calls, time.perf_counter()
             await way(text)
             taken.append(1000 * (time.perf_counter() - began))
             assert calls == before + 1, "the call was not executed"
@@ -159,22 +163,19 @@ async def medians(work: list[tuple[Way, str]], rounds: int) -> list[float]:
 async def measure(world: World) -> None:
     world.define("store")
     gate = finalgate.Gate(world.url, world.env["FINALGATE_WORKER_TOKEN"], declare=False)
-    channel = grpc.aio.insecure_channel(world.url.removeprefix("http://"), [("grpc.enable_http_proxy", 0)])
-    blocking = bare(world, world.gate, lifted(lambda response: response))
-    awaited = bare(world, gate_pb2_grpc.GateServiceStub(channel), lambda call: call)
-    print("| way in | arguments | blocking RPCs | asyncio RPCs | ungated | added | / blocking | / asyncio |")
+    print("| way in | arguments | ungated | added | RPCs in the tool | RPCs alone | added / in the tool | / alone |")
     print("|---" * 8 + "|")
     for label, (size, rounds) in SIZES.items():
         text = os.urandom(size).hex()[: size - len('{"text":""}')]
+        rpcs = two_rpcs(world, text)
         for name, make in WAYS.items():
+            work = [(make(None), None), (make(gate), None), (make(None), rpcs), (function(None), rpcs)]
             # With no key, Pydantic AI's adapter would start a run for each conversation, and so for each call here.
             with finalgate.run(new_id()):
-                arguments = json.dumps({"text": text})
-                work = [(blocking, arguments), (awaited, arguments), (make(None), text), (make(gate), text)]
-                *bases, plain, gated = await medians(work, rounds)
-            times = " | ".join(f"{ms:.2f} ms" for ms in (*bases, plain, gated - plain))
-            ratios = " | ".join(f"{(gated - plain) / base:.2f}" for base in bases)
-            print(f"| {name} | {label} | {times} | {ratios} |", flush=True)
+                plain, gated, by_hand, alone = await medians(work, text, rounds)
+            added, bases = gated - plain, (by_hand - plain, alone)
+            times = " | ".join(f"{ms:.2f} ms" for ms in (plain, added, *bases))
+            print(f"| {name} | {label} | {times} | {' | '.join(f'{added / it:.2f}' for it in bases)} |", flush=True)
 
 
 if __name__ == "__main__":
