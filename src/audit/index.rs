@@ -30,7 +30,9 @@ const COMMON: usize = 64;
 /// An own row that is larger stays in its segment, so that a first page never reads a whole block of it.
 const MERGED_BYTES: usize = 4 << 10;
 /// Reading this many candidates costs less than narrowing them down further.
-const FEW: usize = 256;
+const FEW: usize = 32;
+/// Likewise, if the other clause admits an eighth of the log or more, and so has many postings and rules out few.
+const FEW_BESIDE_DENSE: usize = 256;
 
 /// A term's hash, above the position's place in its block.
 type Posting = u64;
@@ -214,7 +216,9 @@ impl Candidates {
     fn of_all(mut clauses: Vec<Self>) -> Option<Self> {
         let length = |clause: &Self| clause.searched.end.saturating_sub(clause.searched.start);
         clauses.sort_by_key(length);
-        let rare = clauses.iter().rposition(|clause| clause.positions.len() <= FEW);
+        let dense = clauses.first().is_some_and(|shortest| 8 * shortest.positions.len() as u64 >= length(shortest));
+        let few = if dense { FEW_BESIDE_DENSE } else { FEW };
+        let rare = clauses.iter().rposition(|clause| clause.positions.len() <= few);
         let mut leader = (!clauses.is_empty()).then(|| clauses.swap_remove(rare.unwrap_or(0)))?;
         for Self { searched, positions } in &clauses {
             leader
@@ -244,18 +248,18 @@ impl Probe {
         Candidates::of_all(clauses.collect()).unwrap_or_else(|| Candidates::all(searched))
     }
 
-    /// Searches sealed positions from one end of `range`, as far as one statement of bounded size reaches. The first
-    /// of a walk's `searches` reads little of a common term, since a little of it fills a page, and later ones more.
+    /// Searches sealed positions from one end of `range`, as far as one statement of bounded size reaches. A walk's
+    /// `first` search reads little of a common term, since a little of it usually fills a page.
     pub async fn in_index(
         &self,
         log: &Log,
         tenant: &str,
         range: Range<u64>,
         newest_first: bool,
-        searches: u32,
+        first: bool,
     ) -> Result<Candidates> {
         let terms = self.0.iter().map(Vec::len).sum::<usize>().max(1);
-        let (own, shared) = ((1 << (3 * searches.min(2))).min(64 / terms).max(1), (2048 / terms).clamp(8, 256));
+        let (own, shared) = (if first { 1 } else { (64 / terms).max(1) }, (2048 / terms).clamp(8, 256));
         let slots_of = |term: &u64| {
             let look = |slot, most, size| Look { slot, most, floor: floor(range.start, size) };
             let [large, middle, small] = SEGMENTS.map(|size| look(shared_slot(*term, size), shared, size));

@@ -26,7 +26,7 @@ pub struct Scan {
     /// The candidates that are yet to be read, in the order of the walk.
     picks: VecDeque<u64>,
     unsearched: Range<u64>,
-    searches: u32,
+    first_search: bool,
 }
 
 impl Scan {
@@ -54,7 +54,7 @@ impl Scan {
             sealed,
             picks: VecDeque::new(),
             unsearched: range,
-            searches: 0,
+            first_search: true,
         }
     }
 
@@ -140,8 +140,8 @@ impl Scan {
             true if indexed < end => Candidates::all(indexed.max(end.saturating_sub(BATCH as u64))..end),
             false if indexed == start => Candidates::all(start..end.min(start + BATCH as u64)),
             newest_first => {
-                self.searches = self.searches.saturating_add(1);
-                self.probe.in_index(&self.log, &self.tenant, start..indexed, newest_first, self.searches - 1).await?
+                let first = std::mem::take(&mut self.first_search);
+                self.probe.in_index(&self.log, &self.tenant, start..indexed, newest_first, first).await?
             }
         };
         if self.newest_first {

@@ -122,7 +122,7 @@ async fn a_search_finds_the_same_positions_before_during_and_after_the_merging_o
         let actor = Probe::new(&Selection::any_of(vec![(pb::Facet::Principal, "a3".to_owned())]));
         let (mut left_to_search, mut positions) = (start..size, Vec::new());
         while !left_to_search.is_empty() {
-            let found = actor.in_index(&made.log, TENANT, left_to_search.clone(), false, 1).await.unwrap();
+            let found = actor.in_index(&made.log, TENANT, left_to_search.clone(), false, false).await.unwrap();
             left_to_search.start = found.searched.end;
             positions.extend(found.positions);
         }
@@ -132,7 +132,7 @@ async fn a_search_finds_the_same_positions_before_during_and_after_the_merging_o
         );
 
         let probe = Probe::new(&Selection::any_of(vec![(pb::Facet::Run, wanted.clone())]));
-        let found = probe.in_index(&made.log, TENANT, start..size, random.random_bool(0.5), 0).await.unwrap();
+        let found = probe.in_index(&made.log, TENANT, start..size, random.random_bool(0.5), true).await.unwrap();
         let expected = (start.next_multiple_of(100)..size).step_by(100).filter(|seq| run(*seq) == wanted);
         assert_eq!((found.searched, found.positions), (start..size, expected.collect()), "with {left} steps left");
     }
