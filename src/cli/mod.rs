@@ -104,8 +104,9 @@ enum Command {
     },
 }
 
-/// Half the cores but at least two threads, unless `TOKIO_WORKER_THREADS` says otherwise. A tenant's batches are decided one at a time, and a
-/// gate usually shares its machine with a database or a worker: more threads mostly pass memory between cores.
+/// Half the cores but at least two threads, unless `TOKIO_WORKER_THREADS` says otherwise. A tenant's batches are decided
+/// one at a time, and a gate usually shares its machine with a database or a worker: more threads mostly pass memory
+/// between cores.
 pub fn main() -> ExitCode {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {

@@ -3,13 +3,15 @@
 //! A batch answers many calls at once, and HTTP/2 would flush each answer by itself.
 
 use std::{
-    io,
+    future::poll_fn,
+    io, mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
 };
 
-use tokio::io::{AsyncRead, AsyncWrite, BufReader, DuplexStream, ReadBuf};
+use futures_util::FutureExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
 use tonic::transport::server::Connected;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -29,16 +31,39 @@ pub struct Connection {
 
 impl Connection {
     pub(super) fn new(
-        (reading, mut socket): (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static),
+        (reading, socket): (impl AsyncRead + Send + Unpin + 'static, impl AsyncWrite + Send + Unpin + 'static),
         peer: Peer,
     ) -> Self {
         let (writing, written) = tokio::io::duplex(BUFFER_BYTES);
-        let send =
-            async move { tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, written), &mut socket).await };
         // It ends when the socket fails, which the next write then does too, or when all is sent after a close.
-        tokio::spawn(send);
+        tokio::spawn(send(written, socket));
         Self { reading: Box::new(reading), writing, peer }
     }
+}
+
+async fn send(mut written: DuplexStream, mut socket: impl AsyncWrite + Unpin) -> io::Result<()> {
+    let mut bytes = Vec::with_capacity(BUFFER_BYTES);
+    while written.read_buf(&mut bytes).await? > 0 {
+        go_to_the_back().await;
+        written.read_buf(&mut bytes).now_or_never().transpose()?;
+        socket.write_all(&bytes).await?;
+        socket.flush().await?;
+        bytes.clear();
+    }
+    Ok(())
+}
+
+/// Lets the tasks that are ready run first. After `yield_now`, an idle thread couldn't take this one over.
+async fn go_to_the_back() {
+    let mut waited = false;
+    poll_fn(|context| {
+        if mem::replace(&mut waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 impl Connected for Connection {
