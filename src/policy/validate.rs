@@ -20,6 +20,9 @@ use super::{
 };
 use crate::model::{Error, Result};
 
+/// A schema for one tool takes as long to make as a rule takes to check against this many that it doesn't cover.
+const CHECKS_PER_SCHEMA: usize = 64;
+
 impl Policy {
     /// Validates each rule strictly against every tool that it covers. Returns warnings.
     pub fn validate(&self, tools: &[Arc<Tool>]) -> Result<Vec<String>> {
@@ -39,10 +42,10 @@ impl Policy {
             {
                 return Err(rule.refuse(&format!("{uid} is a group, which no tool equals; write `action in`")));
             }
-            let covered: Vec<&Tool> = tools.iter().map(Arc::as_ref).filter(|tool| rule.covers(tool)).collect();
-            match typecheck(&everything, rule) {
-                Ok(found) => warnings.extend(found),
-                Err(error) => return Err(self.blame(rule, tools, &covered).unwrap_or(error)),
+            let covered: Vec<_> = tools.iter().filter(|tool| rule.covers(tool)).cloned().collect();
+            if covered.len() * CHECKS_PER_SCHEMA > tools.len() || !self.is_clean_among(rule, &covered) {
+                let blamed = |error| self.blame(rule, tools, &covered).unwrap_or(error);
+                warnings.extend(typecheck(&everything, rule).map_err(blamed)?);
             }
             covered.iter().try_for_each(|tool| check_annotations(rule, tool))?;
             warnings.extend(self.reads_no_fact(rule, &covered));
@@ -50,8 +53,15 @@ impl Policy {
         Ok(warnings)
     }
 
+    /// Cedar checks a rule against every action in the schema. One that is clean among only the tools that it covers is
+    /// clean among all, since its scope rules out the others.
+    fn is_clean_among(&self, rule: &Rule, covered: &[Arc<Tool>]) -> bool {
+        let checked = self.validator(covered, |_| true).and_then(|validator| typecheck(&validator, rule));
+        checked.is_ok_and(|warnings| warnings.is_empty())
+    }
+
     /// The error again, naming the first tool that causes it. Cedar's message doesn't say which does.
-    fn blame(&self, rule: &Rule, tools: &[Arc<Tool>], covered: &[&Tool]) -> Option<Error> {
+    fn blame(&self, rule: &Rule, tools: &[Arc<Tool>], covered: &[Arc<Tool>]) -> Option<Error> {
         let with = |applies: &dyn Fn(&Tool) -> bool| typecheck(&self.validator(tools, applies).ok()?, rule).err();
         with(&|_| false).or_else(|| {
             covered.iter().find_map(|tool| {
@@ -62,7 +72,7 @@ impl Policy {
     }
 
     /// All resources have one Cedar type, so validation can't see that a tool's has no fact.
-    fn reads_no_fact(&self, rule: &Rule, covered: &[&Tool]) -> Option<String> {
+    fn reads_no_fact(&self, rule: &Rule, covered: &[Arc<Tool>]) -> Option<String> {
         let reads = || rule.reads.iter().filter_map(|number| self.reads.all.get(*number));
         let read = reads().find(|read| {
             matches!(read.source, Source::Resource(Attribute::Revision | Attribute::Declared(..)))

@@ -91,6 +91,27 @@ fn a_rule_that_can_never_match_or_always_fails_is_warned_of() {
 }
 
 #[test]
+fn a_rule_for_one_tool_gets_the_same_verdict_among_many() {
+    let schema = json!({"required": ["page"], "properties": {"page": {"type": "integer"}}});
+    let tools = Vec::from_iter((0..200).map(|n| Arc::new(named(&format!("t{n}"), schema.clone(), json!({})).unwrap())));
+    for (condition, warnings) in [
+        ("context.args.page > 1", Some(0)),
+        (r#"action in Action::"money""#, Some(0)),
+        (r#"action != Action::"t1""#, Some(0)),
+        (r#"action == Action::"t1""#, Some(1)),
+        ("context.args has pgae", Some(1)),
+        (r#"action != Action::"nothing""#, None),
+        (r#"context.args.page like "1""#, None),
+    ] {
+        let rule = format!(r#"forbid(principal, action == Action::"t0", resource) when {{ {condition} }};"#);
+        for tools in [&tools[..2], &tools] {
+            let verdict = policy(&rule).unwrap().validate(tools);
+            assert_eq!(verdict.ok().as_ref().map(Vec::len), warnings, "{condition}, among {}", tools.len());
+        }
+    }
+}
+
+#[test]
 fn rules_can_be_published_before_any_tool() {
     assert!(policy(&forbid_when("principal.level < 2")).unwrap().validate(&[]).is_ok());
 }
