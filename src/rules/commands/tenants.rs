@@ -57,9 +57,11 @@ impl Founding {
         if tx.get(&keys::tenant()).is_some() {
             return Err(Error::new(ErrorReason::KeyReused, format!("the tenant {:?} exists", self.name)));
         }
-        let default_requester = self.delegation.map(|(requester, _)| requester.to_owned());
-        let open_connections = self.delegation.iter().map(|_| "*".to_owned()).collect();
-        let settings = Some(Settings { default_requester, open_connections, ..Settings::default() });
+        let settings = self.delegation.map(|(requester, _)| Settings {
+            default_requester: Some(requester.to_owned()),
+            open_connections: vec!["*".to_owned()],
+            ..Settings::default()
+        });
         let configuration = Configuration { settings: settings.clone(), ..Configuration::default() };
         let configuration_digest = Digest::of(configuration.encode_to_vec()).to_string();
         tx.put(&keys::tenant(), TenantRow { settings, configuration_digest, ..TenantRow::default() });

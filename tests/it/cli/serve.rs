@@ -24,6 +24,10 @@ fn a_key_a_tenant_and_serve_make_a_gate_that_logs_no_secret() {
     assert_eq!(admin.json("token list")["tokens"].as_array().unwrap().len(), 1);
     assert!(admin.ok("keys public").contains("\"keys\""));
     admin.run("run start").fails("GRANT_MISSING");
+    let manifest = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&manifest, "name = 'first'\n[principals.ana]").unwrap();
+    let applied = admin.json(&format!("apply {}", manifest.path().display()));
+    assert_eq!(applied["changes"].as_array().unwrap().len(), 1, "{applied}");
 
     server.signal(Signal::SIGTERM);
     let log = server.log();
