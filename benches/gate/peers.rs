@@ -23,7 +23,7 @@ use crate::{
         gate::Gate,
         life,
         load::{IN_FLIGHT, Load, Timing},
-        process::Process,
+        process::{Process, settle},
         workload::Shape,
     },
     opa,
@@ -100,6 +100,7 @@ pub async fn compare(options: &Options, results: &mut Results) -> Result<()> {
         let perf = options.perf.as_deref().filter(|_| round == options.rounds as usize);
         gate_round(&gate, count, perf, results).await?;
         for peer in &peers {
+            rest(&gate).await;
             peer.round(round * count..(round + 1) * count, results).await?;
         }
         if let Some(transaction) = &mut transaction {
@@ -130,6 +131,11 @@ pub async fn compare(options: &Options, results: &mut Results) -> Result<()> {
         fs::write(file, chart::bars(&names.map(|name| (name, results.rate(name), name.starts_with(FINAL_GATE)))))?;
     }
     Ok(())
+}
+
+/// Whatever the gate and its Postgres still have to do would be taken from the next contender's cores.
+async fn rest(gate: &Gate) {
+    settle(&[gate.process.pid(), gate.postgres.pid()]).await;
 }
 
 fn note_ratios(results: &mut Results) {
@@ -183,8 +189,9 @@ async fn open_loop(gate: &Gate, peer: &Peer, options: &Options, results: &mut Re
     let load = Load { in_flight: IN_FLIGHT, rate: Some(rate) };
     for _ in 0..options.rounds {
         let intents = gate.confirmed(count).await?;
-        crate::common::process::settle(&[gate.process.pid(), gate.postgres.pid()]).await;
+        rest(gate).await;
         results.note_latency("the gate's p99", life::final_gate(intents, load).await?.1.p99);
+        rest(gate).await;
         results.note_latency("the peer's p99", peer.decide(0..count, load).await?.1.p99);
     }
     let (ours, theirs) = (results.latency("the gate's p99"), results.latency("the peer's p99"));
