@@ -62,8 +62,7 @@ impl Relay {
         let token = grpc::bearer(&metadata);
         let client = || Client::on(self.upstream.clone(), token).map(|client| client.with_deadline(PATIENCE));
         let client = self.clients.get_or_insert_with(token, client)?;
-        let traceparent = metadata.get("traceparent").and_then(|value| value.to_str().ok()).unwrap_or_default();
-        client.in_trace(traceparent).ask_once(request).await
+        client.in_trace(grpc::header(&metadata, "traceparent")).ask_once(request).await
     }
 }
 

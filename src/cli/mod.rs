@@ -179,7 +179,7 @@ fn explain(error: &anyhow::Error) -> String {
         parts.push(if from_transport && refusal.reason == ErrorReason::Unavailable {
             format!("no answer from the gate at FINALGATE_URL: {}", error.root_cause())
         } else {
-            format!("{refusal} ({})", refusal.reason.as_str_name().trim_start_matches("ERROR_REASON_"))
+            format!("{refusal} ({})", refusal.reason.name())
         });
         break;
     }

@@ -32,7 +32,8 @@ pub struct Security {
     pub jwt_file: Option<PathBuf>,
 }
 
-fn read(path: &Path) -> Result<String> {
+/// A PEM file or a JWT.
+pub fn read_credential(path: &Path) -> Result<String> {
     let unreadable = |error| Error::invalid("", format!("can't read {}: {error}", path.display()));
     Ok(fs::read_to_string(path).map_err(unreadable)?.trim_start_matches('\u{feff}').to_owned())
 }
@@ -55,11 +56,13 @@ impl Security {
 
     fn tls(&self) -> Result<ClientTlsConfig> {
         let config = match &self.ca_file {
-            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
+            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_credential(path)?)),
             None => ClientTlsConfig::new().with_native_roots(),
         };
         match (&self.cert_file, &self.key_file) {
-            (Some(cert), Some(key)) => Ok(config.identity(Identity::from_pem(read(cert)?, read(key)?))),
+            (Some(cert), Some(key)) => {
+                Ok(config.identity(Identity::from_pem(read_credential(cert)?, read_credential(key)?)))
+            }
             (None, None) => Ok(config),
             _ => Err(Error::invalid("", "a client certificate and its key must be given together")),
         }
@@ -120,7 +123,8 @@ impl Bearer {
         if let Some((_, header)) = kept.as_ref().filter(|(read_at, _)| read_at.elapsed() < JWT_KEPT_FOR) {
             return Ok(header.clone());
         }
-        let header = secret(&format!("{}.{}", self.token.to_str().unwrap_or_default(), read(&jwt.file)?.trim()))?;
+        let header =
+            secret(&format!("{}.{}", self.token.to_str().unwrap_or_default(), read_credential(&jwt.file)?.trim()))?;
         Ok(kept.insert((Instant::now(), header)).1.clone())
     }
 }

@@ -12,6 +12,8 @@ use std::{sync::Arc, time::Duration};
 
 pub use adapter::Adapter;
 pub use calls::{Answer, Stopped};
+#[cfg(feature = "server")]
+pub(crate) use connect::read_credential;
 pub use connect::{Bearer, Security};
 pub use lease::{BoxError, Credentials, Executed, Job, Lease, Report, Unresolved};
 #[cfg(feature = "server")]

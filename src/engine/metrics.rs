@@ -80,8 +80,7 @@ impl Metrics {
     pub fn answered(&self, method: &'static str, took: Duration, error: Option<ErrorReason>) {
         self.latency.get_or_create(&[("method", method)]).observe(took.as_secs_f64());
         if let Some(reason) = error {
-            let reason = reason.as_str_name().trim_start_matches("ERROR_REASON_");
-            self.errors.get_or_create(&[("method", method), ("reason", reason)]).inc();
+            self.errors.get_or_create(&[("method", method), ("reason", reason.name())]).inc();
         }
     }
 

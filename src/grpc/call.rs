@@ -16,7 +16,8 @@ use crate::{
     service::{Caller, Service},
 };
 
-fn header<'a>(metadata: &'a MetadataMap, name: &str) -> &'a str {
+/// Empty if it is absent, or is not text.
+pub fn header<'a>(metadata: &'a MetadataMap, name: &str) -> &'a str {
     metadata.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
@@ -56,20 +57,20 @@ impl Call {
     pub fn begin(
         service: &Service,
         request: &'static str,
-        caller: &mut Result<Caller>,
+        caller: Option<&mut Caller>,
         trace: Option<Context>,
     ) -> Self {
         let span = tracing::info_span!(
             target: "finalgate::rpc", "rpc",
             otel.name = request.trim_end_matches("Request"), otel.kind = "server", otel.status_code = Empty,
-            tenant = caller.as_ref().ok().map(|caller| &caller.tenant), error = Empty, decision = Empty, outcome = Empty,
+            tenant = caller.as_ref().map(|caller| &caller.tenant), error = Empty, decision = Empty, outcome = Empty,
         );
         let trace = match trace {
             _ if span.is_disabled() => trace,
             Some(parent) => span.set_parent(parent).ok().map(|()| span.context()),
             None => Some(span.context()),
         };
-        if let (Ok(caller), Some(trace)) = (caller, trace.filter(|trace| trace.span().span_context().is_valid())) {
+        if let (Some(caller), Some(trace)) = (caller, trace.filter(|trace| trace.span().span_context().is_valid())) {
             caller.trace_id = trace.span().span_context().trace_id().to_string();
         }
         Self { service: service.clone(), request, span, started: Instant::now() }

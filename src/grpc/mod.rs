@@ -6,7 +6,7 @@ mod unary;
 
 use std::time::Duration;
 
-pub use call::bearer;
+pub use call::{bearer, header};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_stream::Stream;
 use tokio_util::sync::CancellationToken;

@@ -22,7 +22,7 @@ pub(super) async fn perform<R: Operation>(
     request: Request<R>,
 ) -> Result<Response<R::Response>, Status> {
     let mut caller = caller(service, &request);
-    let call = Call::begin(service, name, &mut caller, trace(request.metadata(), ""));
+    let call = Call::begin(service, name, caller.as_mut().ok(), trace(request.metadata(), ""));
     match &caller {
         Ok(caller) => Ok(Response::new(call.run(request.into_inner().perform(service, caller)).await?)),
         Err(error) => Ok(call.run(std::future::ready(Err(error.clone()))).await?),
@@ -42,11 +42,11 @@ fn final_gate_batch(service: &Service, request: Request<pb::FinalGateBatchReques
     let shed = |error: &Error| service.metrics().answered("FinalGateBatch", Default::default(), Some(error.reason));
     service.require_room(&caller).inspect_err(shed)?;
     let submit = |batched: pb::BatchedCall| {
-        let mut caller = Ok(caller.clone());
-        let call = Call::begin(service, "FinalGateRequest", &mut caller, trace(&metadata, &batched.traceparent));
-        caller.map(|caller| call.run(service.final_gate_of(&caller, batched.request.unwrap_or_default())))
+        let mut caller = caller.clone();
+        let call = Call::begin(service, "FinalGateRequest", Some(&mut caller), trace(&metadata, &batched.traceparent));
+        call.run(service.final_gate_of(&caller, batched.request.unwrap_or_default()))
     };
-    let submitted = batch.calls.into_iter().map(submit).collect::<Result<Vec<_>>>()?;
+    let submitted: Vec<_> = batch.calls.into_iter().map(submit).collect();
     let answer = |result: Result<_>| {
         let result = result.map_or_else(|error| Answer::Failure(error.into()), |it| Answer::Response(Box::new(it)));
         Ok(pb::FinalGateBatchResponse { result: Some(result) })

@@ -59,7 +59,7 @@ pub fn status(error: &Error) -> StatusCode {
 }
 
 fn refusal(error: &Error) -> Response {
-    let reason = error.reason.as_str_name().trim_start_matches("ERROR_REASON_");
+    let reason = error.reason.name();
     let span = error.span.as_ref().map(|span| json!({"offset": span.start, "length": span.len()}));
     let body = json!({"reason": reason, "message": error.message, "field": error.field, "span": span});
     let challenge = (error.reason == ErrorReason::Unauthenticated).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);

@@ -38,6 +38,11 @@ impl ErrorReason {
         }
     }
 
+    /// As the catalogue has it, such as `GRANT_MISSING`.
+    pub fn name(self) -> &'static str {
+        self.as_str_name().trim_start_matches(PREFIX)
+    }
+
     /// The least that a client should wait after a transient failure.
     pub fn retry_after(self) -> Duration {
         Duration::from_millis(if self == Self::Overloaded { 500 } else { 25 })
@@ -64,7 +69,7 @@ impl From<Error> for Status {
             .flat_map(|span| [("offset", span.start), ("length", span.len())])
             .map(|(name, value)| (name.to_owned(), value.to_string()))
             .collect();
-        let name = error.reason.as_str_name().trim_start_matches(PREFIX);
+        let name = error.reason.name();
         let mut details = ErrorDetails::with_error_info(name, DOMAIN, metadata);
         if !error.field.is_empty() {
             details.add_bad_request_violation(&error.field, &error.message);

@@ -1,7 +1,6 @@
 //! A server's TLS, from files that may be replaced while it runs.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -16,6 +15,7 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 
 use super::Peer;
+use crate::client::read_credential;
 
 /// The files are read again for a new connection, but no more often than this.
 const RELOAD: Duration = Duration::from_secs(1);
@@ -36,13 +36,8 @@ pub struct Tls {
     read_at: Instant,
 }
 
-fn pem(path: &Path) -> Result<String> {
-    let text = fs::read_to_string(path).with_context(|| format!("can't read {}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).collect();
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read_credential(path)?.as_bytes()).collect();
     let all = all.with_context(|| format!("{} is not PEM", path.display()))?;
     ensure!(!all.is_empty(), "{} has no certificate", path.display());
     Ok(all)
@@ -63,7 +58,7 @@ impl Certificates {
             }
         };
         // The parser's message could quote the key.
-        let key = PrivateKeyDer::from_pem_slice(pem(&self.key)?.as_bytes()).ok();
+        let key = PrivateKeyDer::from_pem_slice(read_credential(&self.key)?.as_bytes()).ok();
         let key =
             key.with_context(|| format!("{} has no private key, or only an encrypted one", self.key.display()))?;
         let mut config = (ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?)
