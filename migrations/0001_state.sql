@@ -56,9 +56,10 @@ left join state arguments
     on arguments.tenant = attempt.tenant and arguments.key = 'arguments/' || split_part(attempt.key, '/', 2)
 where attempt.key like 'attempt/%';
 
--- Commits one batch. It gives 0 if a guard failed and nothing was written. Otherwise it gives 1 if the batch directly
+-- Commits one batch. `landing` is 0 if a guard failed and nothing was written. Otherwise it is 1 if the batch directly
 -- followed the state that it was decided on, 2 if others came between, and 3 if they also began a new epoch.
 -- With no `read_keys`, only 0 and 1 are possible. The first `standing_reads` of them can change only with the epoch.
+-- The entries are logged from `first_seq` on, at `now`.
 --
 -- The tenant's lock comes first, in a statement of its own. At READ COMMITTED each later statement of a volatile
 -- function takes a new snapshot, so the guards see whatever committed during the wait. No rule is restated here.
@@ -69,12 +70,11 @@ create function commit_batch(
     counter_queues text[], counter_dues bigint[],
     insert_keys text[], insert_values bytea[], insert_queues text[], insert_dues bigint[],
     update_keys text[], update_values bytea[], update_queues text[], update_dues bigint[], update_addresses tid[],
-    delete_keys text[], entries bytea[]
-) returns integer language plpgsql volatile as $$
+    delete_keys text[], entries bytea[],
+    out landing integer, out first_seq bigint, out now timestamptz
+) language plpgsql volatile as $$
 declare
     head tenants;
-    now timestamptz;
-    landing integer;
     unchanged integer;
     updated bigint;
     too_late timestamptz := timestamptz 'epoch' + deadline * interval '1 microsecond';
@@ -86,10 +86,9 @@ begin
 
     select * into head from tenants where name = the_tenant;
     now := greatest(clock_timestamp(), head.committed_at);
-    if now >= too_late then
-        return 0;
-    end if;
+    first_seq := coalesce(head.log_size, 0);
     landing := case
+        when now >= too_late then 0
         when coalesce(head.epoch, 0) <> base_epoch then 3
         when coalesce(head.version, 0) <> base_version then 2
         else 1
@@ -107,8 +106,11 @@ begin
             ) stored on true
             where coalesce(stored.amount, 0) not between low and high
         ) then
-            return 0;
+            landing := 0;
         end if;
+    end if;
+    if landing = 0 then
+        return;
     end if;
 
     if head.name is null then
@@ -121,7 +123,7 @@ begin
 
     -- Arrays are unnested in the select list, which streams them, and not in FROM, which copies them first.
     insert into log (tenant, at, seq, entry)
-    select the_tenant, now, coalesce(head.log_size, 0) + generate_series(0, cardinality(entries) - 1), unnest(entries);
+    select the_tenant, now, generate_series(first_seq, first_seq + cardinality(entries) - 1), unnest(entries);
 
     -- Rows are found one by one and then changed by address, which leaves the planner no way to scan the tenant.
     if cardinality(delete_keys) > 0 then
@@ -173,6 +175,5 @@ begin
     if clock_timestamp() >= too_late then
         raise serialization_failure using message = 'the deadline passed during the commit';
     end if;
-    return landing;
 end
 $$;

@@ -6,13 +6,15 @@
 
 use std::ops::Range;
 
-use prost::encoding::{decode_varint, encode_varint};
-use sha2::{Digest, Sha256};
+use prost::{
+    Message,
+    encoding::{decode_varint, encode_varint},
+};
 
 use super::filter::Selection;
 use crate::{
-    model::Result,
-    pb::{Entry, Facet},
+    model::{Result, facets},
+    pb::{Facet, LogEntry, RawEntry},
     store::audit::{IndexRow, Log, Look},
 };
 
@@ -37,9 +39,9 @@ const FEW_BESIDE_DENSE: usize = 256;
 /// A term's hash, above the position's place in its block.
 type Posting = u64;
 
-fn hash(facet: Facet, value: &str) -> u64 {
-    let [a, b, c, d, ..]: [u8; 32] = Sha256::new().chain_update([facet as u8]).chain_update(value).finalize().into();
-    u32::from_be_bytes([a, b, c, d]).into()
+/// The hashes of a stored entry's terms. Bytes that are no entry have none.
+pub fn terms(raw: &RawEntry) -> Vec<u32> {
+    LogEntry::decode(raw.data.as_slice()).map(|entry| entry.terms()).unwrap_or_default()
 }
 
 fn own_slot(term: u64) -> i64 {
@@ -139,8 +141,8 @@ impl Slice {
 pub struct Postings(Vec<Posting>);
 
 impl Postings {
-    pub fn add(&mut self, entry: &Entry) {
-        entry.facets(|facet, value| self.0.push(hash(facet, value) * BLOCK + entry.seq % BLOCK));
+    pub fn add(&mut self, seq: u64, terms: &[u32]) {
+        self.0.extend(terms.iter().map(|term| u64::from(*term) * BLOCK + seq % BLOCK));
     }
 
     /// The rows of the segments that cover `range`, from these postings and those of the rows that they replace.
@@ -231,8 +233,8 @@ impl Candidates {
 
 impl Probe {
     pub fn new(selection: &Selection) -> Self {
-        let hashes = |clause: &Vec<(Facet, String)>| clause.iter().map(|(facet, value)| hash(*facet, value)).collect();
-        Self(selection.clauses.iter().map(hashes).collect())
+        let hash = |(facet, value): &(Facet, String)| u64::from(facets::hash(*facet, value));
+        Self(selection.clauses.iter().map(|clause| clause.iter().map(hash).collect()).collect())
     }
 
     /// Searches the part of `news` from `start` on.

@@ -5,6 +5,7 @@ pub mod explain;
 pub mod export;
 pub mod facets;
 pub mod filter;
+pub mod fresh;
 pub mod index;
 pub mod proofs;
 pub mod query;

@@ -8,11 +8,12 @@ use std::{
 use prost::Message;
 
 use super::{
-    facets::{fact_record, kind, record},
+    facets::kind,
     filter::{Cursors, Selection, Term},
     scan::{BATCH, Scan},
 };
 use crate::{
+    model::facets::{fact_record, record},
     model::{Error, Result, limits},
     pb::{
         Count, CountEntriesRequest, CountEntriesResponse, Entry, EntryKind, Facet, ListEntriesRequest,

@@ -1,16 +1,17 @@
 //! Extends each tenant's tree and index over its new entries, and signs the result.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem, ops::Range, sync::Arc, time::Duration};
 
 use super::{
     checkpoint::{Checkpoint, PublicKeys, Signers},
+    fresh::{Fresh, Leaf},
     index::{self, Postings, Slice},
     scan::BATCH,
     tree::{Claim, Edge, Hash},
 };
 use crate::{
     model::{Error, Result},
-    pb::{RawEntry, Tile},
+    pb::Tile,
     store::audit::{Head, IndexRow, Log, Seal},
 };
 
@@ -23,6 +24,7 @@ const READS: usize = 256;
 pub struct Sealer {
     log: Log,
     signers: Arc<Signers>,
+    fresh: Arc<Fresh>,
     /// What this process last signed or built on. The database can be rolled back, and this can't.
     seen: HashMap<String, (u64, Hash)>,
     /// The last failure of each tenant that fails, so that it is reported once.
@@ -37,8 +39,8 @@ struct Growth {
 }
 
 impl Sealer {
-    pub fn new(log: Log, signers: Arc<Signers>) -> Self {
-        Self { log, signers, seen: HashMap::new(), failures: HashMap::new() }
+    pub fn new(log: Log, signers: Arc<Signers>, fresh: Arc<Fresh>) -> Self {
+        Self { log, signers, fresh, seen: HashMap::new(), failures: HashMap::new() }
     }
 
     /// Seals for ever. It is safe to drop at any moment.
@@ -75,16 +77,22 @@ impl Sealer {
         let edge = self.trusted_edge(&mut seal, tenant, &head).await?;
         let mut growth = Growth { edge, tiles: Vec::new(), postings: Postings::default() };
         let end = head.log_size.min(index::reach(head.size));
+        let mut own = self.own_leaves(&mut seal, tenant, head.size..end).await?;
         for _ in 0..READS {
-            let start = growth.edge.size();
+            let (start, until) = (growth.edge.size(), own.first().map_or(end, |first| first.seq));
             if start >= end {
                 break;
             }
-            let entries = seal.range(start..end.min(start + BATCH as u64)).await?.entries;
+            if start == until {
+                let own = mem::take(&mut own);
+                growth = off_runtime(move || growth.with(own)).await?;
+                continue;
+            }
+            let entries = seal.range(start..until.min(start + BATCH as u64)).await?.entries;
             if entries.is_empty() || !entries.iter().zip(start..).all(|(entry, seq)| entry.seq == seq) {
                 return Err(Error::internal(format!("the log has a gap at or soon after entry {start}")));
             }
-            growth = off_runtime(move || growth.with(&entries)).await?;
+            growth = off_runtime(move || growth.with(entries.iter().map(Leaf::from))).await?;
         }
 
         let Growth { edge, mut tiles, postings } = growth;
@@ -97,6 +105,15 @@ impl Sealer {
         seal.commit(size, &checkpoint, &self.signers.public_bytes(), &tiles, &rows).await?;
         self.seen.insert(tenant.to_owned(), (size, edge.root()));
         Ok(head.log_size.saturating_sub(size) + steps_left + Slice::count(size) - Slice::count(head.size))
+    }
+
+    /// What this gate committed within `range`, unless the database has since lost any of it.
+    async fn own_leaves(&self, seal: &mut Seal<'_>, tenant: &str, range: Range<u64>) -> Result<Vec<Leaf>> {
+        let mut leaves = self.fresh.take(tenant);
+        leaves.retain(|leaf| range.contains(&leaf.seq));
+        let Some(last) = leaves.last() else { return Ok(leaves) };
+        let stored = seal.range(last.seq..last.seq + 1).await?.entries;
+        Ok(if stored.first().is_some_and(|entry| entry.leaf_hash() == last.hash) { leaves } else { Vec::new() })
     }
 
     /// The stored edge, if it is that of a checkpoint which this gate's keys signed, and extends all that this process
@@ -137,10 +154,10 @@ pub async fn merge_a_slice(seal: &mut Seal<'_>, size: u64, rows: &mut Vec<IndexR
 }
 
 impl Growth {
-    fn with(mut self, entries: &[RawEntry]) -> Self {
-        for entry in entries {
-            self.edge.push(entry.leaf_hash(), |tile, _| self.tiles.push(tile));
-            self.postings.add(&entry.into());
+    fn with(mut self, leaves: impl IntoIterator<Item = Leaf>) -> Self {
+        for Leaf { seq, hash, terms } in leaves {
+            self.edge.push(hash, |tile, _| self.tiles.push(tile));
+            self.postings.add(seq, &terms);
         }
         self
     }

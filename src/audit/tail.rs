@@ -105,7 +105,7 @@ impl Tails {
                     let page = self.log.range(&tenant, start..end).await?;
                     off_runtime(move || {
                         let mut postings = Postings::default();
-                        page.entries.iter().for_each(|entry| postings.add(&entry.into()));
+                        page.entries.iter().for_each(|entry| postings.add(entry.seq, &index::terms(entry)));
                         postings.into_news(start..page.cut_after.map_or(end, |last| last + 1))
                     })
                     .await?

@@ -127,19 +127,20 @@ impl Commit {
         let started = Instant::now();
         let mut result = self.session.commit(&self.tenant, &self.changes).await;
         // A small commit can reach the lock before the large one that it follows.
-        if result == Ok(Landing::Refused)
+        if result == Ok(None)
             && let Some(earlier) = self.follows
             && earlier.await.is_ok()
         {
             result = self.session.commit(&self.tenant, &self.changes).await;
         }
         match result {
-            Ok(Landing::Refused) => Err((batch, Setback::Stale)),
-            Ok(landing) => {
+            Ok(None) => Err((batch, Setback::Stale)),
+            Ok(Some(committed)) => {
                 let _ = self.done.send(());
                 self.engine.metrics.committed(batch.size(), &self.changes, started.elapsed());
                 batch.reply(&Ok(()));
-                Ok(landing)
+                self.engine.fresh.note(&self.tenant, self.changes, committed);
+                Ok(committed.landing)
             }
             Err(error) => Err((batch, Setback::Failed(error))),
         }

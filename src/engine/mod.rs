@@ -21,6 +21,7 @@ pub use waiting::Ticket;
 use waiting::{Load, Waiting};
 
 use crate::{
+    audit::fresh::Fresh,
     model::{Error, Result},
     pb::ErrorReason,
     rules::{
@@ -44,6 +45,7 @@ pub struct Engine {
     pub keys: Keys,
     pub library: Library,
     pub metrics: Metrics,
+    pub fresh: Arc<Fresh>,
     lanes: Mutex<Lanes>,
     newcomers: Semaphore,
 }
@@ -70,8 +72,8 @@ fn overloaded() -> Error {
 
 impl Engine {
     pub fn new(store: Store, keys: Keys) -> Arc<Self> {
-        let (library, metrics, lanes) = Default::default();
-        Arc::new(Self { store, keys, library, metrics, lanes, newcomers: Semaphore::new(NEWCOMERS) })
+        let (library, metrics, fresh, lanes) = Default::default();
+        Arc::new(Self { store, keys, library, metrics, fresh, lanes, newcomers: Semaphore::new(NEWCOMERS) })
     }
 
     fn lanes(&self) -> MutexGuard<'_, Lanes> {

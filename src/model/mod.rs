@@ -4,6 +4,7 @@ mod codec;
 mod contract;
 mod definition;
 mod error;
+pub mod facets;
 mod intent;
 pub mod limits;
 mod pattern;

@@ -7,7 +7,9 @@ use std::{
 
 use crate::{
     model::{Span, Time},
-    rules::state::{Changes, Found, Guards, LARGE_BYTES, Landing, Loaded, Place, Scan, Stamp, Wants, queues},
+    rules::state::{
+        Changes, Committed, Found, Guards, LARGE_BYTES, Landing, Loaded, Place, Scan, Stamp, Wants, queues,
+    },
 };
 
 pub struct Memory(Mutex<World>);
@@ -100,17 +102,18 @@ impl Memory {
         Loaded { now: world.now, stamp: tenant.stamp, rows, scans }
     }
 
-    pub(super) fn commit(&self, name: &str, changes: &Changes) -> Landing {
+    pub(super) fn commit(&self, name: &str, changes: &Changes) -> Option<Committed> {
         let mut world = self.world();
-        let in_time = changes.deadline.is_none_or(|deadline| world.now < deadline);
+        let at = world.now;
+        let in_time = changes.deadline.is_none_or(|deadline| at < deadline);
         let tenant = world.tenants.entry(name.to_owned()).or_default();
         let landing = match tenant.stamp {
-            _ if !in_time || !tenant.holds(changes) => return Landing::Refused,
+            _ if !in_time || !tenant.holds(changes) => return None,
             stamp if stamp == changes.base => Landing::Alone,
             stamp if stamp.epoch == changes.base.epoch => Landing::AfterOthers,
             _ => Landing::InNewEpoch,
         };
-        let version = changes.version;
+        let (version, first_seq) = (changes.version, tenant.log.len() as u64);
         tenant.stamp = Stamp { version, epoch: if changes.new_epoch { version } else { tenant.stamp.epoch } };
         tenant.log.extend(changes.entries.iter().map(|entry| entry.bytes.clone()));
         for key in &changes.deletes {
@@ -128,6 +131,6 @@ impl Memory {
                 .or_insert_with(|| Stored { place: counter.place.clone(), ..Stored::default() });
             row.amount = row.amount.saturating_add(counter.delta);
         }
-        landing
+        Some(Committed { landing, first_seq, at })
     }
 }

@@ -14,7 +14,7 @@ pub use postgres::Postgres;
 
 use crate::{
     model::Result,
-    rules::state::{Changes, Landing, Loaded, Wants},
+    rules::state::{Changes, Committed, Loaded, Wants},
 };
 
 #[derive(Clone)]
@@ -59,8 +59,8 @@ impl Session {
         }
     }
 
-    /// After an `Unavailable` error the outcome is unknown.
-    pub async fn commit(&mut self, tenant: &str, changes: &Changes) -> Result<Landing> {
+    /// `None` if a guard failed, and nothing was written. After an `Unavailable` error the outcome is unknown.
+    pub async fn commit(&mut self, tenant: &str, changes: &Changes) -> Result<Option<Committed>> {
         match self {
             Self::Postgres(session) => session.commit(tenant, changes).await,
             Self::Memory(memory) => Ok(memory.commit(tenant, changes)),

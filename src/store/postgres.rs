@@ -16,7 +16,9 @@ use super::{
 use crate::{
     model::{Error, Result, Time},
     pb::ErrorReason,
-    rules::state::{Address, Changes, Found, LARGE_BYTES, Landing, Loaded, Place, RowWrite, Stamp, Wants, queues},
+    rules::state::{
+        Address, Changes, Committed, Found, LARGE_BYTES, Landing, Loaded, Place, RowWrite, Stamp, Wants, queues,
+    },
 };
 
 const SERIALIZATION_FAILURE: &str = "40001";
@@ -173,27 +175,32 @@ impl Session {
         Ok(loaded)
     }
 
-    pub(super) async fn commit(&mut self, tenant: &str, changes: &Changes) -> Result<Landing> {
+    pub(super) async fn commit(&mut self, tenant: &str, changes: &Changes) -> Result<Option<Committed>> {
         let (result, warned) = warnings::noticing(self.fetch(commit_statement(tenant, changes))).await;
         let code = result.as_ref().err().and_then(|error| Some(error.as_database_error()?.code()?.into_owned()));
         match code.as_deref() {
-            Some(SERIALIZATION_FAILURE) => Ok(Landing::Refused),
+            Some(SERIALIZATION_FAILURE) => Ok(None),
             Some(LOCK_NOT_AVAILABLE) => {
                 let terminate = sqlx::query(include_str!("sql/lock_holder_terminate_if_stalled.sql")).bind(tenant);
-                self.fetch(terminate).await.map_err(failure).map(|_| Landing::Refused)
+                self.fetch(terminate).await.map_err(failure).map(|_| None)
             }
             None if warned => {
                 tracing::warn!("a commit came back with a warning, and may not be replicated; see the database's log");
                 Err(unavailable())
             }
-            _ => Ok(match result.map_err(failure)?.first().ok_or_else(unavailable)?.try_get(0).map_err(failure)? {
-                0 => Landing::Refused,
-                1 => Landing::Alone,
-                2 => Landing::AfterOthers,
-                _ => Landing::InNewEpoch,
-            }),
+            _ => result.map_err(failure)?.first().map(committed).transpose().map_err(failure),
         }
     }
+}
+
+fn committed(row: &PgRow) -> sqlx::Result<Committed> {
+    let (landing, first_seq, at): (i32, i64, i64) = sqlx::FromRow::from_row(row)?;
+    let landing = match landing {
+        1 => Landing::Alone,
+        2 => Landing::AfterOthers,
+        _ => Landing::InNewEpoch,
+    };
+    Ok(Committed { landing, first_seq: first_seq.unsigned_abs(), at: Time::micros(at) })
 }
 
 fn take_row(loaded: &mut Loaded, row: &PgRow) -> sqlx::Result<()> {

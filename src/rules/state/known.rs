@@ -109,10 +109,10 @@ impl Known {
         let [random, ..] = self.stamp.version.to_le_bytes();
         match landing {
             Some(Landing::Alone) => {}
-            Some(Landing::Refused) | None if self.unsettled => *self = Self::default(),
+            None if self.unsettled => *self = Self::default(),
             Some(Landing::InNewEpoch) => *self = Self::default(),
             // The next load's epoch says whether the standing rows still stand.
-            Some(Landing::AfterOthers | Landing::Refused) | None => (self.quiet, self.counters) = Default::default(),
+            Some(Landing::AfterOthers) | None => (self.quiet, self.counters) = Default::default(),
         }
         self.lot = if landing.is_some() { self.lot } else { Some(random) };
         (self.before, self.unsettled) = (None, false);

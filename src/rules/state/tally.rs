@@ -1,4 +1,4 @@
-//! A log entry on its way to a commit, with what metrics count of it.
+//! A log entry on its way to a commit, with what the index and metrics need of it.
 
 use prost::Message;
 
@@ -9,6 +9,7 @@ use crate::{
 
 pub struct Logged {
     pub bytes: Vec<u8>,
+    pub terms: Vec<u32>,
     pub tally: Option<Tally>,
 }
 
@@ -38,6 +39,6 @@ impl From<LogEntry> for Logged {
             Some(Event::Attempt(it)) => Some(Tally::Attempt { state: it.state(), overdue: it.cause == "deadline" }),
             _ => None,
         };
-        Self { bytes: entry.encode_to_vec(), tally }
+        Self { bytes: entry.encode_to_vec(), terms: entry.terms(), tally }
     }
 }

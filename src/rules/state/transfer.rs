@@ -138,11 +138,18 @@ pub struct Changes {
     pub entries: Vec<Logged>,
 }
 
-/// How a commit went.
+/// A commit whose guards held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Committed {
+    pub landing: Landing,
+    /// The position and the time of its first entry in the log.
+    pub first_seq: u64,
+    pub at: Time,
+}
+
+/// What came between a commit's base and the commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Landing {
-    /// A guard failed, and nothing was written.
-    Refused,
     /// It directly followed its base.
     Alone,
     /// Other gates had committed since its base.

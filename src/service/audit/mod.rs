@@ -53,7 +53,7 @@ impl Service {
     /// Seals every tenant's log until it is dropped.
     pub async fn keep_sealing(&self) {
         if let Ok(audit) = self.audit() {
-            Sealer::new(audit.sealing.clone(), Arc::clone(&audit.signers)).run().await;
+            Sealer::new(audit.sealing.clone(), Arc::clone(&audit.signers), Arc::clone(&self.engine.fresh)).run().await;
         }
     }
 

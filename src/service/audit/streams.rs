@@ -11,14 +11,8 @@ use tokio::time::Instant;
 
 use super::{Caller, Operation, Service};
 use crate::{
-    audit::{
-        facets::{kind, record},
-        filter::Selection,
-        proofs::Reader,
-        query,
-        scan::BATCH,
-        tail::Follower,
-    },
+    audit::{facets::kind, filter::Selection, proofs::Reader, query, scan::BATCH, tail::Follower},
+    model::facets::record,
     model::{Error, Result, Span, limits},
     pb::{self, EntryKind, Facet, Grant},
     rules::{

@@ -94,11 +94,7 @@ async fn a_search_finds_the_same_positions_before_during_and_after_the_merging_o
     for start in (0..size).step_by(SEGMENT as usize) {
         let mut postings = Postings::default();
         for seq in (start..start + SEGMENT).filter(|seq| seq % 100 == 0) {
-            postings.add(&pb::Entry {
-                seq,
-                entry: Some(entry(&run(seq), &format!("a{}", seq / 100 % 7))),
-                ..Default::default()
-            });
+            postings.add(seq, &entry(&run(seq), &format!("a{}", seq / 100 % 7)).terms());
         }
         rows.extend(postings.into_rows(&[], start..start + SEGMENT));
     }

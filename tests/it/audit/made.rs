@@ -46,7 +46,7 @@ impl Made {
     }
 
     pub fn sealer(&self, seeds: &[u8]) -> Sealer {
-        Sealer::new(self.log.clone(), Arc::new(signers(seeds)))
+        Sealer::new(self.log.clone(), Arc::new(signers(seeds)), Arc::default())
     }
 
     pub async fn append(&mut self, count: u64, entry: impl Fn(u64) -> pb::LogEntry) {

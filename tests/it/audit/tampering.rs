@@ -1,10 +1,10 @@
 //! What a superuser, or whoever holds an export, can't do unnoticed.
 
-use finalgate::store::Store;
+use finalgate::{client::request_id, store::Store};
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
-use super::desk::Desk;
+use super::{desk::Desk, made::tamper};
 use crate::{cli::shell::Shell, gate::prelude::*};
 
 const TABLES: [&str; 4] = ["log", "log_heads", "log_tiles", "tenants"];
@@ -58,6 +58,37 @@ async fn an_edit_a_deletion_a_swap_and_a_truncation_in_sql_are_each_caught_live_
     desk.tamper(&restore("early")).await;
     desk.shell.run("audit verify").exits(0).says("rolled back would pass too");
     desk.shell.run(&format!("audit checkpoint --checkpoint {kept}")).fails("and a kept checkpoint has");
+}
+
+async fn calls(world: &World, shop: &Shop, count: u32) {
+    for amount in 0..count {
+        let request: pb::FinalGateRequest =
+            message!("requestId": request_id(), "proposal": shop.proposal(json!({"amount": amount})));
+        assert_eq!(ok(world.worker.gate().final_gate(request).await).outcome(), Outcome::Allow);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gate_seals_what_it_committed_and_not_what_that_has_since_become() {
+    let shop = Shop::open(World::new().await, waived(), json!({})).await;
+    calls(&shop, &shop, 10).await;
+    tamper(&mut shop.sql().await, "update log set entry = '' where seq = 12").await;
+    Desk::at(shop).shell.run("audit verify").exits(1).says("entry 12 was altered");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gate_does_not_seal_its_commits_once_the_database_has_lost_them() {
+    for afterwards in [0, 2] {
+        let shop = Shop::open(World::new().await, waived(), json!({})).await;
+        tamper(&mut shop.sql().await, &back_up("early")).await;
+        calls(&shop, &shop, 3).await;
+        tamper(&mut shop.sql().await, &restore("early")).await;
+        // Another gate's entries take exactly the places of the lost ones.
+        calls(&shop.replica(&shop.keys).await, &shop, 3).await;
+        calls(&shop, &shop, afterwards).await;
+        let size = shop.log().await.len();
+        Desk::at(shop).shell.run("audit verify").exits(0).says(&format!("Verified {size} entries"));
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -137,7 +168,7 @@ async fn no_role_can_change_the_log_and_the_gates_role_cannot_lift_that_guard() 
     }
     assert!(sql.execute("call grant_gate(current_user::text::regrole)").await.is_err());
 
-    let role = format!("gate_{}", finalgate::client::request_id());
+    let role = format!("gate_{}", request_id());
     sql.execute(AssertSqlSafe(format!("create role {role} login password 'secret'; call grant_gate('{role}')")))
         .await
         .unwrap();
