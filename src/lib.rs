@@ -43,6 +43,8 @@ pub mod service;
 #[cfg(feature = "server")]
 pub mod store;
 #[cfg(feature = "server")]
+mod tasks;
+#[cfg(feature = "server")]
 mod tls;
 
 pub use client::Client;

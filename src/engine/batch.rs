@@ -8,6 +8,7 @@ use crate::{
     pb::ErrorReason,
     rules::state::{Snapshot, Tx, Wants, keys},
     store::Session,
+    tasks::go_to_the_back,
 };
 
 /// How often a batch is decided again before it is halved, and a lone command before it fails.
@@ -19,6 +20,8 @@ const RECONNECTIONS: u32 = 2;
 const LOADED_BYTES: usize = 16 << 20;
 /// Each load fetches all that the commands missed, so this is far more than the deepest chain of rows needs.
 const LOADS: u32 = 100;
+/// Deciding this many takes far longer than waking another thread.
+const MANY_JOBS: usize = 8;
 
 pub(super) struct Batch {
     jobs: Vec<Box<dyn Job>>,
@@ -73,6 +76,10 @@ impl Batch {
             })?;
             if !snapshot.absorb(wants, loaded) {
                 return Err(Setback::Overtaken);
+            }
+            // The thread that heard the load's answer was the one listening to the sockets, and is about to be busy.
+            if undecided.len() >= MANY_JOBS {
+                go_to_the_back().await;
             }
             undecided.retain_mut(|job| !job.decide(Tx::new(tenant, &engine.keys, &engine.library, snapshot)));
             if undecided.is_empty() {

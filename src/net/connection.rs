@@ -3,8 +3,7 @@
 //! A batch answers many calls at once, and HTTP/2 would flush each answer by itself.
 
 use std::{
-    future::poll_fn,
-    io, mem,
+    io,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -13,6 +12,8 @@ use std::{
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
 use tonic::transport::server::Connected;
+
+use crate::tasks::go_to_the_back;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -51,19 +52,6 @@ async fn send(mut written: DuplexStream, mut socket: impl AsyncWrite + Unpin) ->
         bytes.clear();
     }
     Ok(())
-}
-
-/// Lets the tasks that are ready run first. After `yield_now`, an idle thread couldn't take this one over.
-async fn go_to_the_back() {
-    let mut waited = false;
-    poll_fn(|context| {
-        if mem::replace(&mut waited, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 impl Connected for Connection {
