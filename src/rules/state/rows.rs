@@ -2,7 +2,10 @@
 
 use std::{any::Any, borrow::Cow, marker::PhantomData};
 
-use prost::Message;
+use prost::{
+    Message,
+    encoding::{DecodeContext, decode_key, skip_field},
+};
 
 use crate::{
     canonical::Digest,
@@ -138,6 +141,32 @@ impl Row for Waiting {
     }
 }
 
+/// An intent's fields up to this one are settled before its question is answered.
+const LAST_SETTLED_FIELD: u32 = 13;
+
+impl Row for pb::Intent {
+    fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        Self::decode(bytes).ok()
+    }
+
+    /// The settled fields go last, because Postgres leaves a row's unchanged end out of its write-ahead log.
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = self.encode_to_vec();
+        let (mut rest, mut settled) = (bytes.as_slice(), 0);
+        while let Ok((field @ ..=LAST_SETTLED_FIELD, kind)) = decode_key(&mut rest)
+            && skip_field(kind, field, &mut rest, DecodeContext::default()).is_ok()
+        {
+            settled = bytes.len() - rest.len();
+        }
+        bytes.rotate_left(settled);
+        bytes
+    }
+
+    fn place(&self) -> Option<Place> {
+        self.open_question().map(|question| Place::new(queues::QUESTIONS, question.expires_at))
+    }
+}
+
 macro_rules! rows {
     ($($row:ty => $place:expr,)*) => {$(
         impl Row for $row {
@@ -166,7 +195,6 @@ rows! {
     }),
     pb::BudgetIncrease => |increase| increase.granted.is_none().then(|| Place::new(queues::INCREASES, None)),
     pb::HeldTool => |held| Some(Place::new(queues::HELD, held.declared_at)),
-    pb::Intent => |intent| intent.open_question().map(|question| Place::new(queues::QUESTIONS, question.expires_at)),
     pb::RequestRow => |request| request.expires_at.map(|at| Place::new(queues::TIMERS, Some(at))),
     pb::Switch => |switch| (switch.disabled || switch.unhealthy).then(|| Place::new(queues::SWITCHES, None)),
     pb::TimerRow => |timer| Some(Place::new(queues::TIMERS, timer.at)),
@@ -193,6 +221,17 @@ rows! {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_intent_reads_back_whole_and_its_end_stays_as_it_changes() {
+        let authority = [("principal/a".to_owned(), 1)].into();
+        let new = pb::Intent { digest: "d".repeat(200), authority, ..Default::default() };
+        let tried = pb::Intent { question: Some(Default::default()), attempts: 1, ..new.clone() };
+        assert!(tried.to_bytes().ends_with(&new.to_bytes()));
+        for intent in [new, tried] {
+            assert_eq!(pb::Intent::from_bytes(&intent.to_bytes()), Some(intent));
+        }
+    }
 
     #[test]
     fn different_parts_never_share_a_key_and_any_key_can_be_stored() {
