@@ -14,7 +14,7 @@ create table tenants (
 create table state (
     -- Random for each commit, so that neither a deleted key nor a restored backup can repeat one.
     version bigint not null,
-    -- A budget's counter. It is moved by addition and has no version, so concurrent charges don't conflict.
+    -- A budget's counter. It is moved by addition and its version is not guarded, so concurrent charges don't conflict.
     amount bigint,
     -- With `queue`: the row's place in a line that is read in order. Microseconds since the Unix epoch.
     due bigint,
@@ -66,11 +66,10 @@ where attempt.key like 'attempt/%';
 create function commit_batch(
     the_tenant text, base_version bigint, base_epoch bigint, new_version bigint, new_epoch boolean, deadline bigint,
     read_keys text[], read_versions bigint[], standing_reads integer,
-    counter_keys text[], counter_lows bigint[], counter_highs bigint[], counter_deltas bigint[],
-    counter_queues text[], counter_dues bigint[],
-    insert_keys text[], insert_values bytea[], insert_queues text[], insert_dues bigint[],
-    update_keys text[], update_values bytea[], update_queues text[], update_dues bigint[], update_addresses tid[],
-    delete_keys text[], entries bytea[],
+    counter_keys text[], counter_lows bigint[], counter_highs bigint[],
+    insert_keys text[], insert_values bytea[], insert_amounts bigint[], insert_queues text[], insert_dues bigint[],
+    update_keys text[], update_values bytea[], update_deltas bigint[], update_queues text[], update_dues bigint[],
+    update_addresses tid[], delete_keys text[], entries bytea[],
     out landing integer, out first_seq bigint, out now timestamptz
 ) language plpgsql volatile as $$
 declare
@@ -133,42 +132,31 @@ begin
     end if;
 
     if cardinality(update_keys) > 0 then
-        update state set version = new_version, value = new.value, queue = new.queue, due = new.due
+        update state
+        set version = new_version, value = new.value, queue = new.queue, due = new.due,
+            amount = new.delta + least(amount, 9223372036854775807 - greatest(new.delta, 0))
         from (
             select coalesce(loaded_at, (select ctid from state where tenant = the_tenant and key = given.key)) as address, *
             from (
                 select
-                    unnest(update_keys), unnest(update_values), unnest(update_queues), unnest(update_dues),
-                    unnest(update_addresses)
-            ) given (key, value, queue, due, loaded_at)
+                    unnest(update_keys), unnest(update_values), unnest(update_deltas), unnest(update_queues),
+                    unnest(update_dues), unnest(update_addresses)
+            ) given (key, value, delta, queue, due, loaded_at)
             offset 0
         ) new
         where state.ctid = new.address and (state.tenant = the_tenant and state.key = new.key) is true;
         get diagnostics updated = row_count;
-        -- Rewriting the table, as VACUUM FULL does, moves rows and changes no version.
+        -- Rewriting the table, as VACUUM FULL does, moves rows and changes no version. An old counter can be swept.
         if updated <> cardinality(update_keys) then
             raise serialization_failure using message = 'a row has moved since it was loaded';
         end if;
     end if;
 
     if cardinality(insert_keys) > 0 then
-        insert into state (tenant, version, key, value, queue, due)
+        insert into state (tenant, version, key, value, amount, queue, due)
         select
             the_tenant, new_version,
-            unnest(insert_keys), unnest(insert_values), unnest(insert_queues), unnest(insert_dues);
-    end if;
-
-    if cardinality(counter_keys) > 0 then
-        with charges as materialized (
-            select (select ctid from state where tenant = the_tenant and key = given.key) as address, *
-            from unnest(counter_keys, counter_deltas, counter_queues, counter_dues) given (key, delta, queue, due)
-            where delta <> 0
-        ), added as (
-            update state set amount = delta + least(amount, 9223372036854775807 - greatest(delta, 0))
-            from charges where state.ctid = charges.address
-        )
-        insert into state (tenant, version, value, key, amount, queue, due)
-        select the_tenant, 0, '', key, delta, queue, due from charges where address is null;
+            unnest(insert_keys), unnest(insert_values), unnest(insert_amounts), unnest(insert_queues), unnest(insert_dues);
     end if;
 
     -- The writes can wait too, for a lock on a table.

@@ -14,19 +14,21 @@ use crate::{
 
 pub struct Memory(Mutex<World>);
 
-struct World {
+/// All that a [`Memory`] holds, with its time.
+#[derive(Clone)]
+pub struct World {
     now: Time,
     tenants: BTreeMap<String, Tenant>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Tenant {
     stamp: Stamp,
     rows: BTreeMap<String, Stored>,
     log: Vec<Vec<u8>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Stored {
     version: i64,
     amount: i64,
@@ -48,9 +50,10 @@ impl Tenant {
         let unchanged = |guards: &Guards| {
             let standing = guards.standing.iter().filter(|_| self.stamp.epoch != changes.base.epoch);
             standing.chain(&guards.others).all(|(key, read)| version(key) == *read)
+                && guards.counters.iter().all(|(key, bounds)| bounds.contains(&amount(key)))
         };
         changes.guards.as_ref().map_or(self.stamp == changes.base, unchanged)
-            && changes.counters.iter().all(|counter| (counter.low..=counter.high).contains(&amount(&counter.key)))
+            && changes.updates.iter().all(|write| self.rows.contains_key(&*write.key))
     }
 }
 
@@ -70,6 +73,14 @@ impl Memory {
     pub fn advance(&self, by: Span) {
         let mut world = self.world();
         world.now = world.now + by.max(Span::ZERO);
+    }
+
+    pub fn back_up(&self) -> World {
+        self.world().clone()
+    }
+
+    pub fn restore(&self, backup: &World) {
+        self.world().clone_from(backup);
     }
 
     /// A tenant's encoded log entries.
@@ -120,16 +131,9 @@ impl Memory {
             tenant.rows.remove(&**key);
         }
         for write in changes.inserts.iter().chain(&changes.updates) {
-            let row =
-                Stored { version, amount: 0, value: write.record.bytes.clone(), place: write.record.place.clone() };
-            tenant.rows.insert(write.key.to_string(), row);
-        }
-        for counter in changes.counters.iter().filter(|counter| counter.delta != 0) {
-            let row = tenant
-                .rows
-                .entry(counter.key.to_string())
-                .or_insert_with(|| Stored { place: counter.place.clone(), ..Stored::default() });
-            row.amount = row.amount.saturating_add(counter.delta);
+            let row = tenant.rows.entry(write.key.to_string()).or_default();
+            let amount = row.amount.saturating_add(write.delta.unwrap_or(0));
+            *row = Stored { version, amount, value: write.record.bytes.clone(), place: write.record.place.clone() };
         }
         Some(Committed { landing, first_seq, at })
     }

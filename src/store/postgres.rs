@@ -16,9 +16,7 @@ use super::{
 use crate::{
     model::{Error, Result, Time},
     pb::ErrorReason,
-    rules::state::{
-        Address, Changes, Committed, Found, LARGE_BYTES, Landing, Loaded, Place, RowWrite, Stamp, Wants, queues,
-    },
+    rules::state::{Address, Changes, Committed, Found, LARGE_BYTES, Landing, Loaded, RowWrite, Stamp, Wants, queues},
 };
 
 const SERIALIZATION_FAILURE: &str = "40001";
@@ -105,19 +103,18 @@ fn column<'a, T, C>(items: &'a [T], of: impl Fn(&'a T) -> C) -> Vec<C> {
     items.iter().map(of).collect()
 }
 
-fn bind_places<'q, T>(query: Statement<'q>, items: &[T], place: impl Fn(&T) -> Option<&Place>) -> Statement<'q> {
-    query
-        .bind(column(items, |item| place(item).map(|place| &*place.queue)))
-        .bind(column(items, |item| place(item).map(|place| place.due.as_micros())))
-}
-
 fn bind_rows<'q>(query: Statement<'q>, rows: &[RowWrite]) -> Statement<'q> {
-    let query = query.bind(column(rows, |row| &*row.key)).bind(column(rows, |row| row.record.bytes.as_slice()));
-    bind_places(query, rows, |row| row.record.place.as_ref())
+    query
+        .bind(column(rows, |row| &*row.key))
+        .bind(column(rows, |row| row.record.bytes.as_slice()))
+        .bind(column(rows, |row| row.delta))
+        .bind(column(rows, |row| row.record.place.as_ref().map(|place| &*place.queue)))
+        .bind(column(rows, |row| row.record.place.as_ref().map(|place| place.due.as_micros())))
 }
 
 fn commit_statement<'q>(tenant: &str, changes: &Changes) -> Statement<'q> {
-    let (counters, guards) = (&changes.counters, changes.guards.as_ref());
+    let guards = changes.guards.as_ref();
+    let counters = guards.map_or(&[][..], |guards| &guards.counters);
     let reads = guards.map(|guards| Vec::from_iter(guards.standing.iter().chain(&guards.others)));
     let rows = changes.inserts.iter().chain(&changes.updates).map(|row| row.key.len() + row.record.bytes.len());
     let mut arguments = PgArguments::default();
@@ -133,11 +130,9 @@ fn commit_statement<'q>(tenant: &str, changes: &Changes) -> Statement<'q> {
         .bind(reads.as_ref().map(|reads| column(reads, |(key, _)| &**key)))
         .bind(reads.as_ref().map(|reads| column(reads, |(_, version)| *version)))
         .bind(guards.map_or(0, |guards| guards.standing.len() as i32))
-        .bind(column(counters, |counter| &*counter.key))
-        .bind(column(counters, |counter| counter.low))
-        .bind(column(counters, |counter| counter.high))
-        .bind(column(counters, |counter| counter.delta));
-    let query = bind_places(query, counters, |counter| counter.place.as_ref());
+        .bind(column(counters, |(key, _)| &**key))
+        .bind(column(counters, |(_, bounds)| *bounds.start()))
+        .bind(column(counters, |(_, bounds)| *bounds.end()));
     bind_rows(bind_rows(query, &changes.inserts), &changes.updates)
         .bind(column(&changes.updates, |row| row.address.map(Tid)))
         .bind(column(&changes.deletes, |key| &**key))

@@ -59,7 +59,7 @@ const PLANTED: [(&str, &str); 4] = [
     ("if landing > 1 then", "if false then"),
     ("coalesce(loaded_at,", "coalesce(null,"),
     ("case when new_epoch then", "case when false then"),
-    ("set amount = delta + least", "set amount = least"),
+    ("amount = new.delta + least", "amount = least"),
 ];
 /// The database also loses some decisions, and lets a second row take the place of the first.
 const LOSSES: &str = "

@@ -17,7 +17,6 @@ pub use rows::{Key, Place, Row, Text, Waiting, queues};
 pub use snapshot::Snapshot;
 pub use tally::{Logged, Tally};
 pub use transfer::{
-    Address, Changes, Committed, CounterChange, Found, Guards, LARGE_BYTES, Landing, Loaded, RowWrite, Scan, Stamp,
-    Wants,
+    Address, Changes, Committed, Found, Guards, LARGE_BYTES, Landing, Loaded, RowWrite, Scan, Stamp, Wants,
 };
 pub use tx::Tx;

@@ -24,6 +24,11 @@ impl Record {
         Arc::new(Self { bytes: row.to_bytes(), place: row.place(), decoded: OnceLock::new() })
     }
 
+    /// A counter's, which has no bytes.
+    pub(super) fn empty(place: Option<Place>) -> Arc<Self> {
+        Arc::new(Self { bytes: Vec::new(), place, decoded: OnceLock::new() })
+    }
+
     /// `None` if the bytes are corrupt.
     pub(super) fn shared<R: Row>(&self) -> Option<Arc<R>> {
         let decode = || R::from_bytes(&self.bytes).map(|row| Arc::new(row) as _);

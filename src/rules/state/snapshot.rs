@@ -5,8 +5,8 @@ use std::{mem, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    Address, Changes, CounterChange, Found, Guards, Known, Loaded, Logged, Place, Record, RowWrite, Scan, Wants,
-    known::Keep, queues, rows::KEPT_FOR,
+    Address, Changes, Found, Guards, Known, Loaded, Logged, Place, Record, RowWrite, Scan, Wants, known::Keep, queues,
+    rows::KEPT_FOR,
 };
 use crate::model::Time;
 
@@ -205,13 +205,12 @@ impl Slot {
         let found = if let Stored::Found { version, .. } = self.stored { Some(version) } else { None };
         // Runs start all the time, so a new one begins no epoch, and no gate remembers that one was absent.
         let standing = || Keep::of(&self.key) == Keep::Standing && (found.is_some() || !self.key.starts_with("run/"));
-        if let Some(guards) = changes.guards.as_mut().filter(|_| self.read) {
-            if standing() { &mut guards.standing } else { &mut guards.others }.push((key(), found));
-        }
-        if self.bounds.is_some() || staged.delta != 0 {
-            let (low, high) = self.bounds.unwrap_or((i64::MIN, i64::MAX));
-            let place = staged.window_ends.map(|end| Place::new(queues::TIMERS, Some(end + KEPT_FOR)));
-            changes.counters.push(CounterChange { key: key(), low, high, delta: staged.delta, place });
+        if let Some(guards) = &mut changes.guards {
+            // Only one gate can make a counter's row.
+            if self.read || (staged.delta != 0 && found.is_none()) {
+                if standing() { &mut guards.standing } else { &mut guards.others }.push((key(), found));
+            }
+            guards.counters.extend(self.bounds.map(|(low, high)| (key(), low..=high)));
         }
 
         let mut after = staged.row.as_ref().map(|record| {
@@ -220,14 +219,20 @@ impl Slot {
                 changes.deletes.push(key());
                 return Stored::Absent;
             };
-            let write = RowWrite { key: key(), record: Arc::clone(record), address: self.address };
+            let write = RowWrite { key: key(), record: Arc::clone(record), address: self.address, delta: None };
             if found.is_some() { &mut changes.updates } else { &mut changes.inserts }.push(write);
             let (version, size) = (changes.version, record.bytes.len());
             Stored::Found { version, amount: 0, size, record: Some(Arc::clone(record)) }
         });
         if staged.delta != 0 {
-            let amount = after.as_ref().unwrap_or(&self.stored).amount().unwrap_or(0).saturating_add(staged.delta);
-            after = Some(Stored::Found { version: 0, amount, size: 0, record: None });
+            let before = after.as_ref().unwrap_or(&self.stored);
+            let place = staged.window_ends.map(|end| Place::new(queues::TIMERS, Some(end + KEPT_FOR)));
+            // Other gates may add to it first, which moves it from the address at which it was loaded.
+            let write = RowWrite { key: key(), record: Record::empty(place), address: None, delta: Some(staged.delta) };
+            if matches!(before, Stored::Found { .. }) { &mut changes.updates } else { &mut changes.inserts }
+                .push(write);
+            let amount = before.amount().unwrap_or(0).saturating_add(staged.delta);
+            after = Some(Stored::Found { version: changes.version, amount, size: 0, record: None });
         }
         after
     }

@@ -1,8 +1,8 @@
 //! What passes between rules and a store: a load's request and answer, and a commit.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
-use super::{Key, Logged, Place, Record};
+use super::{Key, Logged, Record};
 use crate::model::Time;
 
 /// A load leaves out a value larger than this unless it is asked for by name in [`Wants::large`], so that the engine
@@ -98,6 +98,8 @@ pub struct RowWrite {
     pub key: Arc<str>,
     pub record: Arc<Record>,
     pub address: Option<Address>,
+    /// For a counter: the amount to add to whatever it holds.
+    pub delta: Option<i64>,
 }
 
 /// The version of each row that a batch read, or `None` for one that was absent.
@@ -106,16 +108,8 @@ pub struct Guards {
     /// These can't have changed while the epoch stands.
     pub standing: Vec<(Arc<str>, Option<i64>)>,
     pub others: Vec<(Arc<str>, Option<i64>)>,
-}
-
-/// A guard that a counter is within `low..=high`, and then an amount to add to it.
-#[derive(Debug)]
-pub struct CounterChange {
-    pub key: Arc<str>,
-    pub low: i64,
-    pub high: i64,
-    pub delta: i64,
-    pub place: Option<Place>,
+    /// The amounts within which each counter must still be. One that is absent holds 0.
+    pub counters: Vec<(Arc<str>, RangeInclusive<i64>)>,
 }
 
 /// A batch's guards and writes. A store makes all the writes if every guard holds, and otherwise none.
@@ -131,8 +125,8 @@ pub struct Changes {
     pub guards: Option<Guards>,
     /// Some decision would be different from this time on.
     pub deadline: Option<Time>,
-    pub counters: Vec<CounterChange>,
     pub inserts: Vec<RowWrite>,
+    /// Each of these rows must still exist.
     pub updates: Vec<RowWrite>,
     pub deletes: Vec<Arc<str>>,
     pub entries: Vec<Logged>,
@@ -160,10 +154,6 @@ pub enum Landing {
 
 impl Changes {
     pub fn writes_nothing(&self) -> bool {
-        self.entries.is_empty()
-            && self.inserts.is_empty()
-            && self.updates.is_empty()
-            && self.deletes.is_empty()
-            && self.counters.iter().all(|counter| counter.delta == 0)
+        self.entries.is_empty() && self.inserts.is_empty() && self.updates.is_empty() && self.deletes.is_empty()
     }
 }

@@ -66,6 +66,28 @@ async fn a_fresh_budget_and_a_fresh_effect_key_are_never_overdrawn() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_charge_counts_whether_its_counter_was_made_moved_or_swept_while_it_waited() {
+    let budgets = json!({"budgets": [{"name": "all", "measure": "MEASURE_CALLS", "limit": 100}]});
+    let shop = Shop::open(World::new().await, waived(), budgets).await;
+    let other = shop.replica(&shop.keys).await;
+    let sweep = "delete from state where key like 'counter/%'; update tenants set version = version + 1";
+    for (meanwhile, amount) in [("", 2), ("", 4), (sweep, 2)] {
+        let (mut lock, mut calls) = (Lock::take(&shop).await, Vec::new());
+        for (waiting, worker) in (1..).zip([&shop.worker, &other.worker]) {
+            let proposal = shop.proposal(json!({"amount": 1}));
+            calls.push(spawn_gate(worker, message!("requestId": request_id(), "proposal": proposal)));
+            lock.until_waiting(waiting).await;
+        }
+        sqlx::raw_sql(meanwhile).execute(&mut shop.sql().await).await.unwrap();
+        lock.release().await;
+        for call in calls {
+            assert_eq!(call.await.unwrap().outcome(), Outcome::Allow);
+        }
+        assert_eq!(count(&shop, "select amount from state where key like 'counter/%'").await, amount);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_revocation_that_commits_while_a_gate_waits_for_the_lock_always_denies() {
     let facts = json!({"facts": {"repo": {"source": "git", "pin": "PIN_KIND_REVISION"}}});
     let shop = Shop::open(World::new().await, facts, json!({})).await;

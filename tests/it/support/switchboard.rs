@@ -12,7 +12,7 @@ use tokio::{
 };
 
 /// In a Bind message: one format, which is binary, and the count of `commit_batch`'s parameters.
-const COMMIT: &[u8] = b"\0\0\x01\0\x01\0\x1a";
+const COMMIT: &[u8] = b"\0\0\x01\0\x01\0\x19";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cut {
