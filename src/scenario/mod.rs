@@ -11,4 +11,4 @@ mod venue;
 pub use file::{Scenario, find};
 pub use player::{Failure, play};
 pub use report::{Played, junit};
-pub use venue::{Clock, simulate};
+pub use venue::{Clock, Simulator};

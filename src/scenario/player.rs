@@ -59,28 +59,41 @@ pub(super) struct Names {
 
 /// Plays `scenario` in a tenant that is as `finalgate dev` makes it. `admin` must hold that tenant's admin token.
 pub async fn play(scenario: &Scenario, admin: Client, clock: &Clock) -> Result<(), Failure> {
-    let mut player = Player {
-        admin,
-        clock,
-        manifest: Node::clone(&scenario.manifest),
-        tokens: BTreeMap::new(),
-        workers: BTreeMap::new(),
-        runs: Names::default(),
-        calls: BTreeMap::new(),
-        call_names: Names::default(),
-        invoked: 0,
-    };
-    player.apply(Node::clone(&scenario.manifest), false).await.map_err(|stop| match stop {
-        Stop::RefusedAt(_, mistake) | Stop::Mistake(mistake) => mistake,
-        Stop::Refused(error) => Mistake::new(error.to_string()),
-    })?;
-    for step in scenario.setup.iter().chain(&scenario.steps) {
-        player.step(step).await?;
-    }
-    Ok(())
+    let mut player = Player::new(scenario, admin, clock);
+    player.configure().await?;
+    player.perform(scenario).await
 }
 
-impl Player<'_> {
+impl<'a> Player<'a> {
+    pub fn new(scenario: &Scenario, admin: Client, clock: &'a Clock) -> Self {
+        Self {
+            admin,
+            clock,
+            manifest: Node::clone(&scenario.manifest),
+            tokens: BTreeMap::new(),
+            workers: BTreeMap::new(),
+            runs: Names::default(),
+            calls: BTreeMap::new(),
+            call_names: Names::default(),
+            invoked: 0,
+        }
+    }
+
+    /// Applies the scenario's manifest.
+    pub async fn configure(&mut self) -> Result<(), Mistake> {
+        self.apply(self.manifest.clone(), false).await.map_err(|stop| match stop {
+            Stop::RefusedAt(_, mistake) | Stop::Mistake(mistake) => mistake,
+            Stop::Refused(error) => Mistake::new(error.to_string()),
+        })
+    }
+
+    pub async fn perform(mut self, scenario: &Scenario) -> Result<(), Failure> {
+        for step in scenario.setup.iter().chain(&scenario.steps) {
+            self.step(step).await?;
+        }
+        Ok(())
+    }
+
     async fn step(&mut self, step: &Node) -> Result<(), Failure> {
         let (action, expected) = (Action::read(step, self.clock.now())?, Expected::read(step)?);
         let (mut seen, mut place) = (Seen::default(), None);

@@ -9,7 +9,7 @@ mod warnings;
 
 use std::sync::Arc;
 
-pub use memory::Memory;
+pub use memory::{Memory, World};
 pub use postgres::Postgres;
 
 use crate::{

@@ -6,7 +6,7 @@ use anyhow::Context as _;
 
 use crate::{
     cli::{Context, Exit, printable},
-    scenario::{self, Played, Scenario},
+    scenario::{self, Played, Scenario, Simulator},
 };
 
 pub async fn test(context: &Context, path: &Path, junit: Option<&Path>) -> anyhow::Result<Exit> {
@@ -43,10 +43,10 @@ pub async fn pass_first(manifest: &Path, path: &Path) -> anyhow::Result<()> {
 }
 
 async fn play(scenarios: &[Scenario]) -> Vec<Played> {
-    let mut played = Vec::new();
+    let (mut simulator, mut played) = (Simulator::default(), Vec::new());
     for it in scenarios {
         let start = Instant::now();
-        let failure = scenario::simulate(it).await.err().map(|failure| failure.to_string());
+        let failure = simulator.play(it).await.err().map(|failure| failure.to_string());
         played.push(Played {
             file: it.file.display().to_string(),
             name: it.name.clone(),

@@ -59,6 +59,20 @@ async fn an_error_fails_a_step_that_does_not_expect_it() {
 }
 
 #[tokio::test]
+async fn a_scenario_inherits_neither_the_state_nor_the_time_of_the_one_before() {
+    let desk = quickstart();
+    let until_june = r#"permit(principal, action, resource) when { context.now < datetime("2025-06-01") };"#;
+    desk.write("quickstart.cedar", until_june);
+    let steps = format!(
+        "{{ {REFUND}, expect = 'allow' }}, {{ do = 'disable', scope = 'tenant' }}, {{ do = 'wait', for = '200d' }}"
+    );
+    desk.write("a.test.toml", &format!("{}[[scenario]]\nname = 'again'\nsteps = [{steps}]", file(&steps)));
+    let late = file(&format!("{{ {REFUND}, expect.reasons = ['no_permit'] }}"));
+    desk.write("b.test.toml", &format!("start = 2025-07-01T00:00:00Z\n{late}"));
+    desk.says("test .", 0, &["3 passed"]).await;
+}
+
+#[tokio::test]
 async fn testing_nothing_is_a_failure() {
     let desk = quickstart();
     desk.says("test .", 1, &["no file under . is named *.test.toml"]).await;

@@ -1,7 +1,7 @@
 //! The project's own scenarios.
 
 use finalgate::{
-    scenario::{self, Clock},
+    scenario::{self, Clock, Simulator},
     service::Founding,
 };
 use tokio::task::JoinSet;
@@ -10,9 +10,9 @@ use super::{fixture, project};
 use crate::support::{Process, World};
 
 async fn pass_on_virtual_time(path: &std::path::Path) {
-    let mut failures = Vec::new();
+    let (mut simulator, mut failures) = (Simulator::default(), Vec::new());
     for it in scenario::find(path).unwrap_or_else(|mistake| panic!("{mistake}")) {
-        failures.extend(scenario::simulate(&it).await.err().map(|failure| format!("{}\n{failure}", it.name)));
+        failures.extend(simulator.play(&it).await.err().map(|failure| format!("{}\n{failure}", it.name)));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
