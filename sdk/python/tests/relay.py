@@ -36,9 +36,12 @@ class Relay(grpc.GenericRpcHandler):
     def service(self, details):
         method = details.method.rpartition("/")[2]
         token = [item for item in details.invocation_metadata if item[0] == "authorization"]
+        streams = method == "FinalGateBatch"
 
         def handle(request, context):
             def forward():
+                if streams:
+                    return iter(list(self.upstream.unary_stream(details.method)(request, metadata=token)))
                 return self.upstream.unary_unary(details.method)(request, metadata=token)
 
             self.seen.append((method, request))
@@ -49,7 +52,7 @@ class Relay(grpc.GenericRpcHandler):
             except grpc.RpcError as error:
                 return context.abort(error.code(), error.details())
 
-        return grpc.unary_unary_rpc_method_handler(handle)
+        return (grpc.unary_stream_rpc_method_handler if streams else grpc.unary_unary_rpc_method_handler)(handle)
 
 
 def lose_request(forward):

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from ._attempt import Attempt
+from ._batcher import Batcher
 from ._call import Call, Effect, Tool
 from ._errors import Denied, GateError, InvalidCall, OutcomeUnknown, Pending, ToolUnavailable
 from ._execution import Execution, log
@@ -53,7 +54,7 @@ class Gate:
         self._url, self._token, self._timeout = url, token, timeout
         self._security, self._connection, self._declare = security, connection, declare
         self._lock = threading.Lock()
-        self._link: tuple[Transport, Heartbeats] | None = None
+        self._link: tuple[Transport, Heartbeats, Batcher] | None = None
         self._pinned: Recent[Tool, bool] = Recent()
         # Until when each tool is taken to need no consent.
         self._quiet: Recent[str, float] = Recent()
@@ -77,19 +78,19 @@ class Gate:
         """As `end`, for async code."""
         await self._end(ASYNC, run, cancel, note)
 
-    def _connect(self) -> tuple[Transport, Heartbeats]:
+    def _connect(self) -> tuple[Transport, Heartbeats, Batcher]:
         with self._lock:
             if self._link is None:
                 url = _given(self._url, "FINALGATE_URL")
                 token = _given(self._token, "FINALGATE_TOKEN", "FINALGATE_WORKER_TOKEN")
                 transport = Transport(url, token, self._security or Security.from_env(), self._timeout)
-                self._link = transport, Heartbeats(transport)
+                self._link = transport, Heartbeats(transport), Batcher(transport)
             return self._link
 
     async def _run_id(self, io: Io, run: Run) -> str:
         if known := run.id or self._runs.get(run):
             return known
-        transport, _ = self._connect()
+        transport, *_ = self._connect()
         request = gate_pb2.StartRunRequest(
             key=run.key or run.nonce,
             requester=run.requester,
@@ -105,14 +106,14 @@ class Gate:
         return self._runs.put(run, response.run_id)
 
     async def _end(self, io: Io, run: Run, cancel: bool, note: str) -> None:
-        transport, _ = self._connect()
+        transport, *_ = self._connect()
         request = gate_pb2.EndRunRequest(run_id=await self._run_id(io, run), cancel=cancel, note=note)
         await transport.send(io, transport.gate.EndRun, request)
 
     async def _proposal(self, io: Io, call: Call) -> call_pb2.Proposal:
         tool = call.tool
         if self._declare and not self._pinned.get(tool):
-            transport, _ = self._connect()
+            transport, *_ = self._connect()
             definition = config_pb2.ToolDefinition(
                 name=tool.name, description=tool.description, input_schema=tool.schema
             )
@@ -125,7 +126,7 @@ class Gate:
 
     async def _prepare(self, io: Io, call: Call) -> Pending | None:
         """Raises the call's question, if it needs one, without passing the gate."""
-        transport, _ = self._connect()
+        transport, *_ = self._connect()
         request = gate_pb2.PrepareRequest(proposal=await self._proposal(io, call))
         response, _ = await transport.send(io, transport.gate.Prepare, request)
         if _waits(response.decision):
@@ -150,9 +151,9 @@ class Gate:
             await self._wait(io, [passed.intent_id], deadline)
 
     async def _pass(self, io: Io, request: gate_pb2.FinalGateRequest, effect: Effect[T]) -> tuple[T] | Pending:
-        transport, heartbeats = self._connect()
+        transport, heartbeats, batcher = self._connect()
         proposal, request.request_id = request.proposal, new_id()
-        response, sent_at = await transport.send(io, transport.gate.FinalGate, request)
+        response, sent_at = await batcher.ask(io, request)
         intent_id, digest = response.intent_id, response.digest
         answer: gate_pb2.FinalGateResponse | gate_pb2.ResumeResponse = response
         if resumed := response.decision.state == call_pb2.INTENT_STATE_SUSPENDED:
@@ -187,7 +188,7 @@ class Gate:
             raise denial from error
 
     async def _wait(self, io: Io, intent_ids: Iterable[str], deadline: float) -> bool:
-        transport, _ = self._connect()
+        transport, *_ = self._connect()
         waiting = set(intent_ids)
 
         async def poll(allowance: float) -> dict[str, audit_pb2.WaitIntentResponse]:
