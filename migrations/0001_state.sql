@@ -146,17 +146,17 @@ begin
         ) new
         where state.ctid = new.address and (state.tenant = the_tenant and state.key = new.key) is true;
         get diagnostics updated = row_count;
-        -- Rewriting the table, as VACUUM FULL does, moves rows and changes no version. An old counter can be swept.
+        -- No guard notices that VACUUM FULL has moved a row, or that an old counter has been swept.
         if updated <> cardinality(update_keys) then
-            raise serialization_failure using message = 'a row has moved since it was loaded';
+            raise serialization_failure using message = 'a row has moved or gone since it was loaded';
         end if;
     end if;
 
     if cardinality(insert_keys) > 0 then
         insert into state (tenant, version, key, value, amount, queue, due)
         select
-            the_tenant, new_version,
-            unnest(insert_keys), unnest(insert_values), unnest(insert_amounts), unnest(insert_queues), unnest(insert_dues);
+            the_tenant, new_version, unnest(insert_keys), unnest(insert_values), unnest(insert_amounts),
+            unnest(insert_queues), unnest(insert_dues);
     end if;
 
     -- The writes can wait too, for a lock on a table.

@@ -3,7 +3,7 @@
 use std::{future::poll_fn, mem, task::Poll};
 
 /// Lets the tasks that are ready run first, and wakes an idle thread. That one takes over some of them or, if there is
-/// nothing to take, listens to the sockets. `yield_now` wakes none.
+/// nothing to take, listens to the sockets. After `yield_now`, it couldn't take this one.
 pub async fn go_to_the_back() {
     let mut waited = false;
     poll_fn(|context| {

@@ -13,8 +13,11 @@ use super::{
     scan::{BATCH, Scan},
 };
 use crate::{
-    model::facets::{fact_record, record},
-    model::{Error, Result, limits},
+    model::{
+        Error, Result,
+        facets::{fact_record, record},
+        limits,
+    },
     pb::{
         Count, CountEntriesRequest, CountEntriesResponse, Entry, EntryKind, Facet, ListEntriesRequest,
         ListEntriesResponse, RunState, log_entry::Event,

@@ -144,7 +144,7 @@ impl Sealer {
 
 /// Takes the next step of merging the index of `size` entries, if one is due. Gives how many are left.
 pub async fn merge_a_slice(seal: &mut Seal<'_>, size: u64, rows: &mut Vec<IndexRow>) -> Result<u64> {
-    let steps = Slice::count(size);
+    let steps @ 1.. = Slice::count(size) else { return Ok(0) };
     let Some(step) = seal.next_step(steps).await? else { return Ok(0) };
     let slice = Slice::nth(step);
     let mut replaced = seal.take_slots(&slice.shared, &slice.block, usize::MAX).await?;

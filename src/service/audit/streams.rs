@@ -12,8 +12,7 @@ use tokio::time::Instant;
 use super::{Caller, Operation, Service};
 use crate::{
     audit::{facets::kind, filter::Selection, proofs::Reader, query, scan::BATCH, tail::Follower},
-    model::facets::record,
-    model::{Error, Result, Span, limits},
+    model::{Error, Result, Span, facets::record, limits},
     pb::{self, EntryKind, Facet, Grant},
     rules::{
         commands::watching::{Audience, Look},
