@@ -44,10 +44,11 @@ impl Command for ClaimRequest {
         limits::name("connection", &self.connection)?;
         authority::require_adapter(token, &self.connection)?;
         limits::at_most("limit", self.limit as usize, MOST_ROWS, "rows")?;
-        let (scan, mut haul) = (self.scan(), Haul::default());
-        haul.take_from(tx, token, &scan)?;
-        if tx.is_parted() && haul.rows < scan.limit && haul.bytes <= MOST_BYTES {
-            haul.take_from(tx, token, &Scan { any_part: false, ..scan })?;
+        let scan = self.scan();
+        let mut haul = Haul { limit: scan.limit, ..Haul::default() };
+        haul.take_from(tx, token, scan.clone())?;
+        if tx.is_parted() && !haul.is_full() {
+            haul.take_from(tx, token, Scan { any_part: false, ..scan })?;
         }
         Ok(haul.response)
     }
@@ -56,12 +57,28 @@ impl Command for ClaimRequest {
 #[derive(Default)]
 struct Haul {
     response: ClaimResponse,
+    limit: usize,
     rows: usize,
     bytes: usize,
 }
 
 impl Haul {
-    fn take_from(&mut self, tx: &mut Tx, token: &Token, scan: &Scan) -> Result<()> {
+    fn is_full(&self) -> bool {
+        self.rows == self.limit || self.bytes > MOST_BYTES
+    }
+
+    /// Reads on past the rows that this batch, or the commit under way, has already given to others.
+    fn take_from(&mut self, tx: &mut Tx, token: &Token, mut scan: Scan) -> Result<()> {
+        loop {
+            self.take(tx, token, &scan)?;
+            match tx.rest_of(&scan).filter(|_| !self.is_full()) {
+                Some(rest) => scan = rest,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn take(&mut self, tx: &mut Tx, token: &Token, scan: &Scan) -> Result<()> {
         for (_, key) in tx.scan(scan) {
             let waiting = tx.get(&Key::<Attempt>::stored(key)).filter(|it| it.state() == AttemptState::Queued);
             let Some(waiting) = waiting else { continue };
@@ -70,7 +87,7 @@ impl Haul {
                 tx.expect(&keys::intent(&waiting.intent_id));
                 tx.expect(&keys::arguments(&waiting.intent_id));
             }
-            if self.rows == scan.limit || self.bytes > MOST_BYTES {
+            if self.is_full() {
                 if tx.loaded().is_ok() {
                     break;
                 }

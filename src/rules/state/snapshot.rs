@@ -71,7 +71,7 @@ pub struct Snapshot {
     pub(super) affirms: bool,
     index: HashMap<Arc<str>, usize>,
     slots: Vec<Slot>,
-    pub(super) scans: Vec<(Scan, Vec<(Time, String)>)>,
+    scans: Vec<(Scan, Vec<(Time, String)>)>,
     pub(super) missed: Vec<usize>,
     pub(super) missed_scans: Vec<Scan>,
     pub(super) deadline: Option<Time>,
@@ -112,6 +112,11 @@ impl Snapshot {
     #[expect(clippy::indexing_slicing, reason = "positions come from `position`, and last as long as their batch")]
     pub(super) fn slot(&mut self, position: usize) -> &mut Slot {
         &mut self.slots[position]
+    }
+
+    /// A loaded scan that reaches at least as far as `scan`, and what it met.
+    pub(super) fn covering(&self, scan: &Scan) -> Option<&(Scan, Vec<(Time, String)>)> {
+        self.scans.iter().find(|(loaded, _)| loaded.starts_as(scan) && loaded.limit >= scan.limit)
     }
 
     /// Takes in a load. False if the batch was building on a commit under way, and another gate has come between.

@@ -170,12 +170,17 @@ impl<'a> Tx<'a> {
 
     /// The keys in a queue when it was loaded. Commands earlier in the batch may have changed their rows since.
     pub fn scan(&mut self, scan: &Scan) -> Vec<(Time, String)> {
-        let loaded = self.snapshot.scans.iter().find(|(other, _)| other.starts_as(scan) && other.limit >= scan.limit);
-        loaded.map(|(_, keys)| keys.clone()).unwrap_or_else(|| {
+        self.snapshot.covering(scan).map(|(_, keys)| keys.clone()).unwrap_or_else(|| {
             self.snapshot.missed_scans.push(scan.clone());
             self.missed = true;
             Vec::new()
         })
+    }
+
+    /// The scan that goes on from where this one stopped, if that was at a limit and not at the end of its queue.
+    pub fn rest_of(&self, scan: &Scan) -> Option<Scan> {
+        let (_, met) = self.snapshot.covering(scan).filter(|(loaded, met)| met.len() == loaded.limit)?;
+        Some(Scan { after: met.last().cloned(), ..scan.clone() })
     }
 
     /// Whether a scan for any part of a queue may have left rows out.

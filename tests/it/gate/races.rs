@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use finalgate::{Client, client::request_id, model::Span};
+use futures_util::future::join_all;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use sqlx::{Connection, PgConnection};
 use tokio::task::{JoinHandle, JoinSet};
@@ -249,7 +250,7 @@ async fn a_busy_gate_that_thinks_itself_alone_sees_what_another_commits() {
                 .await
                 .unwrap();
         }
-        let callers = futures_util::future::join_all((0..24).map(caller));
+        let callers = join_all((0..24).map(caller));
         let changed = async {
             tokio::time::sleep(Duration::from_millis(60)).await;
             change.await;
@@ -438,7 +439,18 @@ async fn adapters_that_collide_on_two_gates_claim_every_row_exactly_once() {
             taken.extend(claimed.dispatches.into_iter().map(|dispatch| dispatch.intent_id));
         }
     };
-    let taken =
-        futures_util::future::join_all([&shop.worker, &other.worker].repeat(2).into_iter().map(drain)).await.concat();
+    let taken = join_all([&shop.worker, &other.worker].repeat(2).into_iter().map(drain)).await.concat();
     assert_eq!((taken.len(), std::collections::BTreeSet::from_iter(taken).len()), (150, 150));
+}
+
+#[tokio::test]
+async fn no_claim_comes_back_short_while_rows_wait_however_many_share_its_batch() {
+    use finalgate::service::{Caller, Operation};
+    let shop = Shop::open(World::in_memory().await, waived(), json!({})).await;
+    join_all((0..1150).map(|amount| shop.worker.enqueue(shop.proposal(json!({"amount": amount}))))).await;
+    let (adapter, claim): (_, pb::ClaimRequest) =
+        (Caller::parse(&shop.tokens[1]).unwrap(), message!("connection": "default", "limit": 100));
+    let claims = join_all((0..12).map(|_| claim.clone().perform(&shop.service, &adapter))).await;
+    let taken = Vec::from_iter(claims.into_iter().map(|claimed| claimed.unwrap().dispatches.len()));
+    assert_eq!(taken, [[100; 11].as_slice(), &[50]].concat());
 }
