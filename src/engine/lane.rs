@@ -24,6 +24,7 @@ struct Flight {
     task: JoinHandle<Result<Landing, (Batch, Setback)>>,
     /// Ends with the commit, and says whether it succeeded.
     landed: oneshot::Receiver<()>,
+    jobs: usize,
 }
 
 pub(super) struct Lane {
@@ -62,7 +63,7 @@ impl Lane {
                     }
                 }
             }
-            match self.backlog.pop().or_else(|| self.engine.next_batch(&self.tenant)) {
+            match self.backlog.pop().or_else(|| self.engine.next_batch(&self.tenant, self.snapshot.known.is_alone())) {
                 Some(batch) => self.work(batch).await,
                 None if self.flight.is_some() => _ = self.land().await,
                 None if self.engine.close(&self.tenant, &mut self.snapshot.known) => return,
@@ -73,6 +74,7 @@ impl Lane {
 
     async fn work(&mut self, mut batch: Batch) {
         batch.back_off().await;
+        let started = Instant::now();
         let decided = batch.decide(&self.engine, &self.tenant, &mut self.snapshot).await;
         let session = match decided {
             Ok(session) => session,
@@ -85,16 +87,21 @@ impl Lane {
             // What it read is so only if the commit under way lands.
             return if self.land().await { batch.reply(&Ok(())) } else { self.backlog.push(batch) };
         };
+        let (jobs, deciding) = (batch.size(), started.elapsed());
+        let flying = self.flight.as_ref().filter(|flight| !flight.task.is_finished());
+        let unanswered = jobs + flying.map_or(0, |flight| flight.jobs);
         let (done, landed) = oneshot::channel();
         let (earlier, follows) = self.flight.take().map(|flight| (flight.task, flight.landed)).unzip();
         let (engine, tenant) = (Arc::clone(&self.engine), Arc::clone(&self.tenant));
         let task = tokio::spawn(Commit { engine, session, tenant, changes, follows, done }.run(batch));
-        self.flight = Some(Flight { task, landed });
+        self.flight = Some(Flight { task, landed, jobs });
         if let Some(earlier) = earlier
             && self.await_flight(earlier).await.is_none()
         {
             self.land().await;
         }
+        let waited = started.elapsed() - deciding;
+        self.engine.note_pace(&self.tenant, unanswered, waited > deciding);
     }
 
     /// Waits for the commit under way. False if the tenant is not as that commit was expected to leave it.

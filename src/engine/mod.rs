@@ -4,6 +4,7 @@ mod batch;
 mod job;
 mod lane;
 mod metrics;
+mod pace;
 mod sweeper;
 mod waiting;
 
@@ -16,6 +17,7 @@ use batch::Batch;
 use job::Job;
 use lane::Lane;
 pub use metrics::Metrics;
+use pace::{MOST_JOBS, Pace};
 use tokio::sync::{Notify, Semaphore};
 pub use waiting::Ticket;
 use waiting::{Load, Waiting};
@@ -31,9 +33,6 @@ use crate::{
     store::Store,
 };
 
-const BATCH_JOBS: usize = 128;
-/// Each batch has a fixed cost, so one starts before the last has landed only if this many commands are waiting.
-const OVERLAP_JOBS: usize = 96;
 const BATCH_BYTES: usize = 8 << 20;
 /// How many tenants that may not exist can use the database at once.
 const NEWCOMERS: usize = 2;
@@ -62,8 +61,15 @@ struct Lanes {
 #[derive(Default)]
 struct Open {
     waiting: Waiting,
+    pace: Pace,
     /// Wakes the lane when enough are waiting for an overlapping batch.
     filled: Arc<Notify>,
+}
+
+impl Open {
+    fn is_filled(&self) -> bool {
+        self.waiting.jobs >= self.pace.enough()
+    }
 }
 
 fn overloaded() -> Error {
@@ -124,22 +130,32 @@ impl Engine {
             }
         };
         lane.waiting.push(ticket, job, load);
-        if lane.waiting.jobs == OVERLAP_JOBS {
+        if lane.waiting.jobs == lane.pace.enough() {
             lane.filled.notify_one();
         }
         true
     }
 
     fn is_filled(&self, tenant: &str) -> bool {
-        self.lanes().open.get(tenant).is_some_and(|lane| lane.waiting.jobs >= OVERLAP_JOBS)
+        self.lanes().open.get(tenant).is_some_and(Open::is_filled)
     }
 
-    /// Whatever is waiting, within the bounds of a batch. Those whose callers have given up are dropped.
-    fn next_batch(&self, tenant: &str) -> Option<Batch> {
+    /// `unanswered` is how many of the tenant's commands are in batches.
+    fn note_pace(&self, tenant: &str, unanswered: usize, commits_are_slow: bool) {
+        if let Some(lane) = self.lanes().open.get_mut(tenant) {
+            lane.pace.note(lane.waiting.jobs + unanswered, commits_are_slow);
+        }
+    }
+
+    /// Whatever is waiting, within the bounds of a batch, which are lower if the next `overlaps` it.
+    ///
+    /// Those whose callers have given up are dropped.
+    fn next_batch(&self, tenant: &str, overlaps: bool) -> Option<Batch> {
         let Lanes { open, load, .. } = &mut *self.lanes();
-        let waiting = &mut open.get_mut(tenant)?.waiting;
-        let (mut jobs, mut bytes) = (Vec::with_capacity(waiting.jobs.min(BATCH_JOBS)), 0);
-        while jobs.len() < BATCH_JOBS && bytes < BATCH_BYTES {
+        let Open { waiting, pace, .. } = open.get_mut(tenant)?;
+        let most = if overlaps { pace.share(waiting.jobs) } else { MOST_JOBS };
+        let (mut jobs, mut bytes) = (Vec::with_capacity(waiting.jobs.min(most)), 0);
+        while jobs.len() < most && bytes < BATCH_BYTES {
             let Some((ticket, job)) = waiting.pop(load) else { break };
             if job.is_awaited() {
                 bytes += ticket.bytes;
