@@ -24,13 +24,23 @@ pub struct Swept {
     pub failure: Option<Error>,
 }
 
+impl Swept {
+    /// True if the row was dealt with.
+    fn attempt(&mut self, tx: &mut Tx, row: impl FnOnce(&mut Tx) -> Result<()>) -> bool {
+        let done = tx.apart(row).map_err(|error| self.failure = Some(error)).is_ok();
+        self.any_done |= done;
+        done
+    }
+}
+
 /// Deals with the rows at the head of `queue` that are due.
 pub fn run(tx: &mut Tx, queue: &str) -> Swept {
     let mut swept = Swept::default();
     for (_, key) in tx.scan(&scan(queue)) {
-        match tx.apart(|tx| sweep(tx, key)) {
-            Ok(()) => swept.any_done = true,
-            Err(error) => swept.failure = Some(error),
+        if key == keys::retention().as_str() {
+            erase_old(tx, &mut swept);
+        } else {
+            swept.attempt(tx, |tx| sweep(tx, key));
         }
     }
     swept
@@ -69,7 +79,6 @@ fn sweep(tx: &mut Tx, key: String) -> Result<()> {
                 tx.delete(&key);
             }
         }
-        "retention" => erase_old(tx)?,
         // The counter of a window that ended long ago, or a session that has expired.
         _ => tx.delete(&Key::<()>::stored(key)),
     }
@@ -91,21 +100,21 @@ fn expire_question(tx: &mut Tx, intent_id: &str) -> Result<()> {
 }
 
 /// Erases the oldest arguments that have outlived their retention, and sets the timer for the next.
-fn erase_old(tx: &mut Tx) -> Result<()> {
-    let Some(retain) = tx.tenant_row().settings().retain_arguments else {
-        tx.delete(&keys::retention());
-        return Ok(());
-    };
-    let now = tx.now();
-    let oldest = tx.scan(&Scan { only_due: false, ..scan(queues::ARGUMENTS) });
-    let (old, young) = oldest.split_at(oldest.partition_point(|(stored_at, _)| *stored_at + retain <= now));
-    let erase = |(_, key): &(_, String)| intents::erase(tx, key.trim_start_matches("arguments/"));
-    old.iter().map(erase).collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
-    let next = match young.first() {
-        Some((stored_at, _)) => *stored_at + retain,
-        None if old.is_empty() => now + retain,
-        None => now,
+fn erase_old(tx: &mut Tx, swept: &mut Swept) {
+    let Some(retain) = tx.tenant_row().settings().retain_arguments else { return tx.delete(&keys::retention()) };
+    let (now, mut scan) = (tx.now(), Scan { only_due: false, ..scan(queues::ARGUMENTS) });
+    let next = loop {
+        let (oldest, mut any_erased) = (tx.scan(&scan), false);
+        let (old, young) = oldest.split_at(oldest.partition_point(|(stored_at, _)| *stored_at + retain <= now));
+        for (_, key) in old {
+            any_erased |= swept.attempt(tx, |tx| intents::erase(tx, key.trim_start_matches("arguments/")));
+        }
+        match (young.first(), tx.rest_of(&scan)) {
+            (Some((stored_at, _)), _) => break *stored_at + retain,
+            (None, None) => break now + retain,
+            (None, Some(_)) if any_erased || tx.loaded().is_err() => break now,
+            (None, Some(rest)) => scan = rest,
+        }
     };
     tx.put(&keys::retention(), TimerRow { intent_id: String::new(), at: Some(next) });
-    Ok(())
 }

@@ -193,6 +193,22 @@ async fn a_corrupt_row_at_the_head_of_a_queue_holds_up_no_other() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn corrupt_intents_keep_no_others_arguments_past_their_retention() {
+    let shop = Shop::open(World::new().await, waived(), json!({"settings": {"retainArguments": "100s"}})).await;
+    // More than one sweep reads at a time.
+    for amount in 0..201 {
+        shop.prepare(json!({"amount": amount})).await;
+    }
+    shop.sql().await.execute(r"update state set value = '\xff' where key like 'intent/%'").await.unwrap();
+    let sound = shop.prepare(json!({"amount": 1})).await;
+    shop.wait(101).await;
+    let swept = shop.service.sweep("test").await;
+    assert_eq!(shop.view(&sound.intent_id).await.arguments, None, "{swept:?}");
+    shop.wait(101).await;
+    assert!(shop.service.sweep("test").await.unwrap_err().message.contains("is corrupt"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn keys_rotate_in_two_steps_with_no_receipt_lost_on_any_replica() {
     let shop = Shop::open(World::new().await, json!({}), json!({})).await;
     let (old, new) = (shop.keys.clone(), finalgate::service::generate_key());
