@@ -3,27 +3,27 @@
 mod common;
 
 use std::{
-    collections::HashMap,
-    env, fs,
+    env,
     io::{BufRead, BufReader, Write},
-    path::Path,
     process::{ChildStdin, ChildStdout, Command, Stdio},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
-use common::process::{Process, output};
+use common::{
+    dev::Dev,
+    load::median,
+    process::{Process, output},
+};
 use finalgate::{
     Client,
     client::{Answer, Report, Unresolved, request_id},
     pb,
 };
-use nix::sys::signal::{Signal, kill};
 use serde::Deserialize;
 use serde_json::json;
 
-const FINALGATE: &str = env!("CARGO_BIN_EXE_finalgate");
 const SCHEMA: &str = r#"{"type":"object","properties":{"text":{"type":"string"}}}"#;
 const RESULT: &str = r#"{"content":[{"type":"text","text":"done"}]}"#;
 
@@ -96,22 +96,15 @@ async fn medians<const N: usize>(calls: usize, mut way: impl AsyncFnMut(usize) -
             let (which, start) = ((round + turn) % N, Instant::now());
             way(which).await?;
             if let Some(times) = times.get_mut(which).filter(|_| round >= calls / 10) {
-                times.push(start.elapsed());
+                times.push(start.elapsed().as_secs_f64() * 1e3);
             }
         }
     }
-    Ok(times.map(|mut times| {
-        times.sort();
-        times.get(times.len() / 2).map_or(0.0, |time| time.as_secs_f64() * 1e3)
-    }))
+    Ok(times.map(median))
 }
 
-async fn measure(calls: usize, env_file: &Path, workspace: &Path) -> Result<()> {
-    let text = fs::read_to_string(env_file)?;
-    let variables: HashMap<_, _> = text.lines().filter_map(|line| line.split_once('=')).collect();
-    let variable = |name| variables.get(name).copied().context("dev wrote no such variable");
-    let admin = Client::new(variable("FINALGATE_URL")?, variable("FINALGATE_ADMIN_TOKEN")?)?;
-    let client = admin.with_token(variable("FINALGATE_WORKER_TOKEN")?)?;
+async fn measure(calls: usize, dev: &Dev) -> Result<()> {
+    let (admin, client) = (dev.client("ADMIN")?, dev.client("WORKER")?);
     let note = pb::ToolDefinition::listed("note".to_owned(), None, Some(serde_json::from_str(SCHEMA)?), None);
     let tools = [note, finalgate::exec::definition()?];
     let waived = json!({"consent": pb::ConsentMode::Waived});
@@ -120,8 +113,8 @@ async fn measure(calls: usize, env_file: &Path, workspace: &Path) -> Result<()> 
     let run = client.start_run(Default::default()).await?;
 
     let finalgate = |way: &str| {
-        let mut command = Command::new(FINALGATE);
-        command.args([way, "--env"]).arg(env_file).arg("--").current_dir(workspace);
+        let mut command = dev.finalgate(&[way, "--env"]);
+        command.arg(&dev.env_file).arg("--");
         command
     };
     let mut direct = Agent::of(Command::new(env::current_exe()?).arg("--serve"))?;
@@ -172,20 +165,6 @@ fn main() -> Result<()> {
     if options.serve {
         return serve();
     }
-    let (home, workspace) = (tempfile::tempdir()?, tempfile::tempdir()?);
-    // Postgres may run as another user, who has to reach its directory.
-    fs::set_permissions(&home, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
-    let (directory, env_file) = (home.path().join("gate"), home.path().join("gate/env"));
-    let mut dev = Command::new(FINALGATE);
-    let mut dev =
-        Process::spawn(dev.args(["dev", "--listen", "127.0.0.1:0", "--dir"]).arg(directory).stdout(Stdio::null()))?;
-    while !env_file.exists() {
-        ensure!(dev.0.try_wait()?.is_none(), "`finalgate dev` ended");
-        std::thread::sleep(Duration::from_millis(50));
-    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let measured = runtime.block_on(measure(options.calls.max(20), &env_file, workspace.path()));
-    kill(nix::unistd::Pid::from_raw(dev.pid().try_into()?), Signal::SIGTERM)?;
-    dev.0.wait()?;
-    measured
+    runtime.block_on(measure(options.calls.max(20), &Dev::start()?))
 }
