@@ -57,7 +57,7 @@ pub enum Key {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<Exit> {
-        let _telemetry = Telemetry::start("warn", Format::Text)?;
+        let _telemetry = Telemetry::start(tracing::Level::WARN, Format::Text)?;
         match self {
             Self::Migrate { grant } => {
                 let version = server::migrate(&url()?, &grant).await.context(UNUSABLE)?;

@@ -76,7 +76,7 @@ pub fn forget_pgoptions() -> Result<()> {
 impl Dev {
     pub async fn run(self, context: &Context) -> Result<Exit> {
         forget_pgoptions()?;
-        let _telemetry = Telemetry::start(serve::LOG_FILTER, Format::Text)?;
+        let _telemetry = Telemetry::start(tracing::Level::INFO, Format::Text)?;
         let dir = path::absolute(&self.dir)?;
         let new_dir = !dir.exists();
         let _lock = devdb::occupy(&dir)?;

@@ -10,6 +10,7 @@ use tokio::{
     task::JoinHandle,
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Level;
 
 use super::{
     Context, Exit, database,
@@ -26,8 +27,6 @@ use crate::{
     rules::Keys,
     service::{Service, workloads::Issuer},
 };
-
-pub const LOG_FILTER: &str = "warn,finalgate=info";
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -55,7 +54,7 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self, context: &Context) -> Result<Exit> {
-        let _telemetry = Telemetry::start(LOG_FILTER, self.log_format)?;
+        let _telemetry = Telemetry::start(Level::INFO, self.log_format)?;
         let server = match self.upstream.clone() {
             Some(upstream) => self.relay(upstream.trim()).await?,
             None => self.gate().await?,

@@ -17,6 +17,9 @@ use tracing_subscriber::{
 };
 
 const RPC_SPANS: &str = "finalgate::rpc";
+/// Warnings, less the driver's for each connection that it discards. A clean stop can cause that one, and a statement
+/// that fails is logged by whatever sent it.
+const WARNINGS: &str = "warn,sqlx_core::pool::connection=error";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -29,11 +32,13 @@ pub enum Format {
 pub struct Telemetry(Option<SdkTracerProvider>);
 
 impl Telemetry {
-    /// Logs what `RUST_LOG`, or else `default_filter`, asks for. Exports traces if an OTLP endpoint is set.
-    pub fn start(default_filter: &str, format: Format) -> Result<Self> {
+    /// Logs what `RUST_LOG` asks for, or else warnings and the gate's own events down to `level`. Exports traces if an
+    /// OTLP endpoint is set.
+    pub fn start(level: Level, format: Format) -> Result<Self> {
         let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let provider = set("OTEL_EXPORTER_OTLP_ENDPOINT").map(|_| provider(set("OTEL_SERVICE_NAME"))).transpose()?;
-        subscriber(set("RUST_LOG").as_deref().unwrap_or(default_filter), format, provider.as_ref()).try_init()?;
+        let filter = set("RUST_LOG").unwrap_or_else(|| format!("{WARNINGS},finalgate={level}"));
+        subscriber(&filter, format, provider.as_ref()).try_init()?;
         Ok(Self(provider))
     }
 }

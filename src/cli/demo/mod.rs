@@ -29,7 +29,7 @@ const SHORT_APPROVAL: Duration = Duration::from_secs(1);
 
 pub async fn run(context: &Context) -> Result<Exit> {
     dev::forget_pgoptions()?;
-    let _telemetry = Telemetry::start("warn", Format::Text)?;
+    let _telemetry = Telemetry::start(tracing::Level::WARN, Format::Text)?;
     let narrator = Narrator { silent: context.json };
     narrator.say("Starting a gate on a throwaway Postgres, beside a scratch git repository.")?;
     let postgres = Postgres::temporary(false)?;
