@@ -40,10 +40,12 @@ impl Schema {
         !self.allows_unknown && root.is_closed() && !root.lists(field)
     }
 
-    /// Fills in the defaults of `arguments`, then checks them.
-    pub fn conform(&self, arguments: &mut Value) -> Result<()> {
-        self.complete(arguments, &self.root(), 1, &mut 0)?;
-        self.validator.validate(arguments).map_err(|error| violation(&error))
+    /// Fills in the defaults of `arguments`, then checks them. True if there were any to fill in.
+    pub fn conform(&self, arguments: &mut Value) -> Result<bool> {
+        let mut added = 0;
+        self.complete(arguments, &self.root(), 1, &mut added)?;
+        self.validator.validate(arguments).map_err(|error| violation(&error))?;
+        Ok(added > 0)
     }
 
     fn complete(&self, value: &mut Value, place: &Place<'_>, depth: usize, added: &mut usize) -> Result<()> {

@@ -48,6 +48,8 @@ pub(super) struct FactRule {
 pub struct Draft {
     /// Canonical, with defaults filled in.
     pub arguments: String,
+    /// If not, `arguments` are the caller's own.
+    pub has_defaults: bool,
     pub evaluated: pb::Evaluated,
 }
 
@@ -115,11 +117,11 @@ impl Tool {
     pub fn draft(&self, arguments: &str) -> Result<Draft> {
         with_room_to_evaluate(|| {
             let mut value = object(arguments)?;
-            self.schema.conform(&mut value)?;
+            let has_defaults = self.schema.conform(&mut value)?;
             self.paths.iter().try_for_each(|selector| selector.check_paths(&value))?;
             let arguments = canonical::to_bounded_text(&value, limits::PAYLOAD_BYTES)?;
             let evaluated = self.evaluate(&value, arguments.len());
-            Ok(Draft { arguments, evaluated })
+            Ok(Draft { arguments, has_defaults, evaluated })
         })
     }
 

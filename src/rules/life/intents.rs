@@ -29,7 +29,8 @@ impl Planned {
     /// `guess` is the mapping that the tool probably has.
     pub fn new(proposal: Proposal, guess: Option<&Tool>) -> Self {
         let draft = guess.map(|tool| (tool.revision.clone(), tool.draft(&proposal.arguments).map(Arc::new)));
-        let content = check(&proposal).and_then(|()| content(&proposal));
+        let drafted = draft.as_ref().and_then(|(_, draft)| draft.as_deref().ok());
+        let content = check(&proposal).and_then(|()| content(&proposal, drafted));
         Self { proposal, content, draft: Mutex::new(draft) }
     }
 
@@ -207,8 +208,11 @@ fn short(digest: Digest) -> String {
 }
 
 /// Defaults are left out of this, so that a replayed call finds its intent even after they change.
-fn content(proposal: &Proposal) -> Result<String> {
-    let arguments = canonicalize(&proposal.arguments).map_err(|error| error.at("arguments"))?;
+fn content(proposal: &Proposal, draft: Option<&Draft>) -> Result<String> {
+    let arguments = match draft.filter(|draft| !draft.has_defaults) {
+        Some(draft) => draft.arguments.clone(),
+        None => canonicalize(&proposal.arguments).map_err(|error| error.at("arguments"))?,
+    };
     let (tool, artifacts) = (proposal.tool.clone(), proposal.artifacts.clone());
     Ok(short(Digest::of(Proposal { tool, arguments, artifacts, ..Proposal::default() }.encode_to_vec())))
 }

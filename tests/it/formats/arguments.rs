@@ -1,4 +1,4 @@
-use finalgate::pb::ErrorReason;
+use finalgate::{pb::ErrorReason, policy::Draft};
 use serde_json::{Value, json};
 
 use super::{compile, derived, tool};
@@ -7,7 +7,8 @@ use super::{compile, derived, tool};
 fn drafted(schema: &Value, arguments: &str) -> Result<String, String> {
     let tool = compile(schema.clone(), json!({})).unwrap();
     let draft = tool.draft(arguments).map_err(|error| error.field)?;
-    assert_eq!(tool.draft(&draft.arguments).unwrap(), draft, "drafting again changes nothing");
+    let complete = Draft { has_defaults: false, ..draft.clone() };
+    assert_eq!(tool.draft(&draft.arguments).unwrap(), complete, "drafting again changes nothing");
     Ok(draft.arguments)
 }
 

@@ -6,6 +6,7 @@ use super::prelude::*;
 
 on_both_stores!(
     a_key_with_equal_content_finds_its_intent_and_answer_however_it_is_spelt,
+    a_replayed_call_finds_its_intent_whatever_defaults_its_tool_has_by_then,
     a_key_with_other_content_supersedes_and_never_inherits_an_answer,
     a_key_whose_call_was_dispatched_refuses_other_content,
     a_dead_intent_is_replaced_only_by_a_prepare_that_says_so,
@@ -31,6 +32,19 @@ async fn a_key_with_equal_content_finds_its_intent_and_answer_however_it_is_spel
     assert_eq!((again.outcome(), &again.intent_id), (Outcome::Allow, &first.intent_id));
     let new_key = shop.propose(pb::Proposal { key: "call_2".to_owned(), ..keyed(&shop, 1) }).await.unwrap();
     assert_eq!(new_key.outcome(), Outcome::Pending);
+}
+
+async fn a_replayed_call_finds_its_intent_whatever_defaults_its_tool_has_by_then(world: World) {
+    let shop = Shop::open(world, waived(), json!({})).await;
+    let first = shop.propose(keyed(&shop, 1)).await.unwrap();
+    shop.allowed(&first).await;
+    for note in [json!({}), json!({"default": "a"}), json!({"default": "b"})] {
+        let schema = json!({"type": "object", "properties": {"amount": {}, "note": note}}).to_string();
+        shop.configure(waived(), json!({"tools": [{"name": "pay", "inputSchema": schema}]})).await;
+        // From this call on, the gate drafts with the new mapping.
+        shop.prepare(json!({"amount": 2})).await;
+        assert_eq!(shop.propose(keyed(&shop, 1)).await.unwrap().intent_id, first.intent_id, "{note}");
+    }
 }
 
 async fn a_key_with_other_content_supersedes_and_never_inherits_an_answer(world: World) {
