@@ -101,7 +101,16 @@ fn expire_question(tx: &mut Tx, intent_id: &str) -> Result<()> {
 
 /// Erases the oldest arguments that have outlived their retention, and sets the timer for the next.
 fn erase_old(tx: &mut Tx, swept: &mut Swept) {
-    let Some(retain) = tx.tenant_row().settings().retain_arguments else { return tx.delete(&keys::retention()) };
+    // Read apart like every other row, or a corrupt tenant would pass for one with no retention.
+    let setting = tx.apart(|tx| {
+        tx.get(&keys::retention());
+        Ok(tx.tenant_row().settings().retain_arguments)
+    });
+    let retain = match setting {
+        Ok(Some(retain)) => retain,
+        Ok(None) => return tx.delete(&keys::retention()),
+        Err(error) => return swept.failure = Some(error),
+    };
     let (now, mut scan) = (tx.now(), Scan { only_due: false, ..scan(queues::ARGUMENTS) });
     let next = loop {
         let (oldest, mut any_erased) = (tx.scan(&scan), false);

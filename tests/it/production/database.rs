@@ -209,6 +209,29 @@ async fn corrupt_intents_keep_no_others_arguments_past_their_retention() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn retention_goes_on_once_a_corrupt_row_that_it_depends_on_is_mended() {
+    for key in ["tenant", "retention"] {
+        let shop = Shop::open(World::new().await, waived(), json!({"settings": {"retainArguments": "100s"}})).await;
+        let intent = shop.prepare(json!({"amount": 1})).await;
+        // A denied request leaves a row that comes due behind the retention timer.
+        shop.send(pb::FinalGateRequest { digest: "other".to_owned(), ..gate_request(&intent) }).await;
+        shop.wait(25 * 3600).await;
+        let mut sql = shop.sql().await;
+        let mut set_value = async |value: &str| {
+            let update = format!("update state set value = {value} where key = '{key}'");
+            let both = format!("{update}; update tenants set version = version # 1, epoch = epoch # 1");
+            sql.execute(sqlx::AssertSqlSafe(both)).await.unwrap();
+        };
+        set_value(r"'\xffffffffffffffffffffff' || value").await;
+        let swept = shop.service.sweep("test").await;
+        set_value("substr(value, 12)").await;
+        shop.service.sweep("test").await.unwrap();
+        assert_eq!(shop.view(&intent.intent_id).await.arguments, None, "{key}");
+        assert!(swept.unwrap_err().message.contains(&format!("the row {key} is corrupt")));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn keys_rotate_in_two_steps_with_no_receipt_lost_on_any_replica() {
     let shop = Shop::open(World::new().await, json!({}), json!({})).await;
     let (old, new) = (shop.keys.clone(), finalgate::service::generate_key());
