@@ -2,10 +2,15 @@
 
 mod common;
 
-use std::{fs, time::Instant};
+use std::{fs, iter, time::Instant};
 
-use anyhow::{Context, Result, ensure};
-use common::{dev::Dev, load::median, process::output};
+use anyhow::{Result, ensure};
+use comfy_table::{Table, presets};
+use common::{
+    dev::Dev,
+    load::median,
+    process::{output, printed, text},
+};
 use finalgate::{client::request_id, notify::outbound};
 use serde_json::{Value, json};
 
@@ -54,21 +59,15 @@ impl Column {
     }
 }
 
-fn text<'a>(json: &'a Value, field: &str) -> Result<&'a str> {
-    json.get(field).and_then(Value::as_str).with_context(|| format!("no {field} in the response"))
-}
-
-fn print(title: &str, columns: Vec<Column>) {
-    let mut lines = vec![format!("\n| {title} |"), "|---|".to_owned()];
-    for Column { heading, steps } in columns {
-        if lines.len() == 2 {
-            lines.extend(steps.iter().map(|(step, _)| format!("| {step} |")));
-        }
-        let cells = steps.into_iter().map(|(_, times)| format!(" {:.1} |", median(times)));
-        let cells = [format!(" {heading} |"), "---:|".to_owned()].into_iter().chain(cells);
-        lines.iter_mut().zip(cells).for_each(|(line, cell)| line.push_str(&cell));
+fn print(title: &str, columns: &[Column]) {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN);
+    table.set_header(iter::once(title).chain(columns.iter().map(|column| &*column.heading)));
+    for (row, (step, _)) in columns.iter().take(1).flat_map(|column| &column.steps).enumerate() {
+        let medians = columns.iter().filter_map(|column| column.steps.get(row)).map(|(_, times)| median(times.clone()));
+        table.add_row(iter::once(step.clone()).chain(medians.map(|millis| format!("{millis:.1}"))));
     }
-    println!("{}", lines.join("\n"));
+    println!("\n{table}");
 }
 
 /// Applies a manifest with a rule for each tool, and starts a run.
@@ -77,8 +76,7 @@ fn open(dev: &Dev, tools: usize) -> Result<String> {
     fs::write(dev.workspace.path().join("shop.toml"), format!("policy_file = \"shop.cedar\"\n{manifest}"))?;
     write_policy(dev, tools, 1000)?;
     output(&mut dev.finalgate(&["apply", "shop.toml"]))?;
-    let run = serde_json::from_str(&output(&mut dev.finalgate(&["run", "start", "--json"]))?)?;
-    text(&run, "runId").map(str::to_owned)
+    printed(&mut dev.finalgate(&["run", "start"]), "runId")
 }
 
 fn write_policy(dev: &Dev, tools: usize, most: usize) -> Result<()> {
@@ -137,12 +135,12 @@ async fn by_size(dev: &Dev, run: &str, rows: usize) -> Result<Column> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     println!("Milliseconds, as medians of {RUNS} runs.");
-    print("tools", TOOLS.into_iter().map(by_tools).collect::<Result<_>>()?);
+    print("tools", &TOOLS.into_iter().map(by_tools).collect::<Result<Vec<_>>>()?);
     let (dev, mut columns) = (Dev::start()?, Vec::new());
     let run = open(&dev, 2)?;
     for rows in ROWS {
         columns.push(by_size(&dev, &run, rows).await?);
     }
-    print("arguments", columns);
+    print("arguments", &columns);
     Ok(())
 }

@@ -11,15 +11,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use finalgate::Client;
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use super::process::Process;
-
-const FINALGATE: &str = env!("CARGO_BIN_EXE_finalgate");
+use super::process::{FINALGATE, Process};
 
 pub struct Dev {
     process: Process,
@@ -68,7 +63,6 @@ impl Dev {
 /// Lets it stop its Postgres before the directory goes.
 impl Drop for Dev {
     fn drop(&mut self) {
-        let _ = kill(Pid::from_raw(self.process.pid().cast_signed()), Signal::SIGTERM);
-        let _ = self.process.0.wait();
+        let _ = self.process.stop(Signal::SIGTERM);
     }
 }

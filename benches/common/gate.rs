@@ -6,13 +6,12 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use finalgate::{Client, devdb::Postgres, pb};
-use serde_json::Value;
 
 use super::{
     load,
-    process::{Process, free_address, output},
+    process::{FINALGATE, Process, free_address, output, printed},
     tenant::Tenant,
     workload::Shape,
 };
@@ -41,14 +40,9 @@ impl Deref for Gate {
 
 /// The `finalgate` binary, with none of this process's settings.
 pub fn finalgate(database_url: &str, keys: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_finalgate"));
+    let mut command = Command::new(FINALGATE);
     command.env_clear().env("DATABASE_URL", database_url).env("FINALGATE_KEYS", keys);
     command
-}
-
-fn printed(command: &mut Command, field: &str) -> Result<String> {
-    let json: Value = serde_json::from_str(&output(command.arg("--json"))?)?;
-    Ok(json.get(field).and_then(Value::as_str).with_context(|| format!("no {field} was printed"))?.to_owned())
 }
 
 /// Starts `command` as a server with these further arguments.

@@ -8,8 +8,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde_json::Value;
 use tokio::time::sleep;
 
+pub const FINALGATE: &str = env!("CARGO_BIN_EXE_finalgate");
 /// The unit of the times in `/proc`, which is the same on every Linux.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -24,6 +30,12 @@ impl Process {
 
     pub fn pid(&self) -> u32 {
         self.0.id()
+    }
+
+    /// Asks it to end, and waits until it has.
+    pub fn stop(&mut self, signal: Signal) -> Result<()> {
+        kill(Pid::from_raw(self.pid().cast_signed()), signal)?;
+        Ok(self.0.wait().map(drop)?)
     }
 
     pub async fn wait_for(&mut self, address: SocketAddr) -> Result<()> {
@@ -57,6 +69,16 @@ pub fn output(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("can't run {program}"))?;
     ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A string in what the gate answered.
+pub fn text<'a>(json: &'a Value, field: &str) -> Result<&'a str> {
+    json.get(field).and_then(Value::as_str).with_context(|| format!("no {field} in the answer"))
+}
+
+/// Runs a command of `finalgate`, and gives one field of what it printed.
+pub fn printed(command: &mut Command, field: &str) -> Result<String> {
+    text(&serde_json::from_str(&output(command.arg("--json"))?)?, field).map(str::to_owned)
 }
 
 pub fn free_address() -> Result<SocketAddr> {

@@ -11,10 +11,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use finalgate::pb;
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::Signal;
 use tonic::transport::Channel;
 
 use crate::{
@@ -160,8 +157,7 @@ async fn gate_round(gate: &Gate, count: usize, perf: Option<&Path>, results: &mu
     let recorder = perf.map(record).transpose()?;
     let reports = results.on(gate, FINAL_GATE, life::final_gate(intents, load)).await?;
     if let Some(mut recorder) = recorder {
-        kill(Pid::from_raw(recorder.pid().cast_signed()), Signal::SIGINT)?;
-        recorder.0.wait()?;
+        recorder.stop(Signal::SIGINT)?;
     }
     results.on(gate, "Report", life::report(reports)).await?;
 
